@@ -11,7 +11,7 @@ from fabwatch.cli.options import PAST_HELP, ConfigFile, Json, past_time
 from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
 from fabwatch.util.errors import FabwatchError, InputError
-from fabwatch.util.units import plural
+from fabwatch.util.units import list_some, plural
 
 _MAX_SHOWN = 100
 
@@ -108,6 +108,8 @@ def _show(found: Mapping[str, Any]) -> None:
     if len(findings) > _MAX_SHOWN:
         say(f"And {len(findings) - _MAX_SHOWN:,} more: use --json to see them all.")
     say(f"Cables: {passed:,} pass, {failed:,} fail, {unproven:,} have too little evidence.")
+    if ignored := found["ignored"]:
+        say(f"Overrides ignore {plural(len(ignored), 'more cable')}: {list_some(ignored, 3)}.")
     if cable := next((x for x in found["cables"] if x["verdict"] not in ("pass", "fail")), None):
         name = "{node}:{port}".format(**cable["a"])
         say(f"For example, {name}: {'; '.join(cable['reasons'])}.")

@@ -1,26 +1,41 @@
 """The config keys that describe the fabric. Loading them imports no source or receiver."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
+from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
 from fabwatch.formats.logs.shapes import LogShape
-from fabwatch.model.rules import Rules
+from fabwatch.model.rules import Override, Rules
 from fabwatch.model.settings import ConfigPath, Settings
 from fabwatch.runtime.files import Warn, load_hosts, log_warning
+from fabwatch.util.errors import ParseError
 
 
-def _over_defaults(overrides: object) -> object:
+def _over_defaults(given: object, validate: Callable[[object], Rules]) -> Rules:
     defaults: dict[str, Any] = {}
     for file in files("fabwatch_rules").iterdir():
         if file.name.endswith(".toml"):
             defaults |= tomllib.loads(file.read_text(encoding="utf-8"))
-    return _merged(defaults, overrides)
+    rules = validate(_merged(defaults, given))
+    rules.mark_configured(given)
+    overrides = tuple(starmap(_with_host_lists, enumerate(rules.override, 1)))
+    return rules.model_copy(update={"override": overrides})
+
+
+def _with_host_lists(number: int, override: Override) -> Override:
+    try:
+        nodes = override.nodes and parse_patterns(override.nodes)
+    except ParseError as error:
+        raise ValueError(f"override[{number}].nodes: {error}") from None
+    expanded: Override = override.model_copy(update={"nodes": nodes})
+    return expanded
 
 
 def _merged(base: object, over: object) -> object:
@@ -41,7 +56,7 @@ class FabricConfig(Settings):
     # Thresholds and cost assumptions.
     rules: Rules = Field(default_factory=dict, validate_default=True)
 
-    _rules_over_defaults = field_validator("rules", mode="before")(_over_defaults)
+    _rules_over_defaults = field_validator("rules", mode="wrap")(_over_defaults)
 
     def namer(self, warn: Warn = log_warning) -> Namer:
         return Namer(None, load_hosts(self.hosts, warn) if self.hosts else {}, self.host_pattern)

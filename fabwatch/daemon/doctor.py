@@ -229,6 +229,7 @@ def _jobs(snapshot: Snapshot) -> Iterator[Check]:
 
 def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
     """Report `nodes` filters that match nothing, since a typo there would silently drop alerts."""
+    yield from (Check("rules", "note", text) for text in snapshot.rules.unmatched())
     for number, receiver in enumerate(config.notify, 1):
         for name in receiver.nodes:
             if not covered(snapshot.wiring, parse_patterns([name])).any():

@@ -22,6 +22,7 @@ from fabwatch.engine.incidents.controls import Controls
 from fabwatch.engine.incidents.stage import Tracked, TrackStage
 from fabwatch.engine.incidents.tracker import IncidentTracker
 from fabwatch.engine.ingest.bad_readings import BadReadings, BadReason
+from fabwatch.engine.ingest.link_classes import LinkClasses
 from fabwatch.engine.ingest.stage import Ingested, IngestStage
 from fabwatch.engine.step import Detector
 from fabwatch.model.batch import Batch
@@ -55,8 +56,9 @@ class Engine:
         failures = StageFailures(on_failure)
         tracker = IncidentTracker(fabric, rules.incident)
         controls = Controls(rules, interval, tracker)
-        self._ingest = IngestStage(rules, interval, controls, failures)
         self._detect = DetectStage(rules, failures, extra_detectors)
+        classes = LinkClasses(rules, self._detect.degraded.expected_gbps)
+        self._ingest = IngestStage(rules, interval, classes, controls, failures)
         self._track = TrackStage(rules, tracker, controls, failures)
         self._price = PriceStage(rules, failures)
         self._stages = self._ingest, self._detect, self._track, self._price
@@ -124,6 +126,8 @@ def _snapshot(
         log_entries=(*ingested.log_entries, *detected.log_entries, *tracked.log_entries),
         # From ingest:
         wiring=step.wiring,
+        rules=step.rules,
+        ignored=step.rules.ignored,
         addresses=step.addresses,
         details=readings.inventory.details,
         totals=readings.totals(),

@@ -19,6 +19,7 @@ from fabwatch.engine.ingest.readings import ErrorSample, Readings
 from fabwatch.model.addresses import AddressBook
 from fabwatch.model.batch import Batch
 from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Indices, which
@@ -49,6 +50,11 @@ class Step:
     findings: list[Finding] = field(default_factory=list)  # From the detectors that ran earlier.
     # Pause frames, marks and CNPs, by counter, once the `signals` detector has run.
     signals: dict[str, Signal] = field(default_factory=dict)
+
+    @property
+    def rules(self) -> LinkRules:
+        """Read from here the keys that an override may set."""
+        return self.readings.rules
 
     def subject(self, port: int) -> Subject:
         return Subject("link", self.wiring.link_of.item(port))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Details, HostsTable, Topology
 from fabwatch.model.wiring import Routes, Wiring
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
+
+if TYPE_CHECKING:  # The command line imports this module without pydantic.
+    from fabwatch.model.rules.by_link import LinkRules
 
 
 class Outlier(NamedTuple):
@@ -62,6 +65,7 @@ class Tally(NamedTuple):
 class Snapshot:
     time: float
     wiring: Wiring
+    rules: "LinkRules"
     addresses: AddressBook
     details: Mapping[int, Details]  # By port.
     totals: Mapping[str, Doubles]  # Sums of increments, so they never fall. NaN is unknown.
@@ -128,6 +132,10 @@ class Snapshot:
     @property
     def unseen_links(self) -> list[int]:
         return sorted(set(self.wiring.link_of[self.unseen_ports].tolist()))
+
+    @property
+    def ignored_links(self) -> list[int]:
+        return sorted(set(self.wiring.link_of[self.ignored].tolist()))
 
     @property
     def unmatched_hosts(self) -> list[str]:

@@ -76,10 +76,14 @@ class Analysis:
     bounces: tuple[Bounce, ...]
 
     def down_links(self) -> list[str]:
-        return [self.last.wiring.link_name(link) for link in self.last.down_links]
+        last = self.last
+        return [last.wiring.link_name(x) for x in last.down_links if not last.rules.ignores((x,))]
 
     def warnings(self) -> Iterator[str]:
         wiring = self.last.wiring
+        yield from self.last.rules.unmatched()
+        if ignored := self.last.ignored_links:
+            yield f"overrides ignore {plural(len(ignored), 'link')}, whose faults are not listed"
         if self.incidents and len(wiring.nodes) > 1 and (wiring.peer == NO_PEER).all():
             yield (
                 "no cabling is known, so a link's fault is listed for each end, and a host's reboot"

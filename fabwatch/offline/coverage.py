@@ -13,6 +13,7 @@ from fabwatch.model.catalogue import COUNTERS, split_lane
 from fabwatch.model.finding import Finding
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.offline.verdict import DEAD_CABLE, NO_PLAN, NOT_ASKED
@@ -50,15 +51,22 @@ class Coverage(Detector):
     """Counts each port's samples as a detector would see them. It returns no findings."""
 
     def __init__(self, rules: Rules, is_final: bool) -> None:
-        self._enough = _enough(rules, is_final)
-        self._most = max(samples for samples, _ in self._enough.values())
+        self._is_final, self._rules = is_final, LinkRules(rules)
+        self._most = self._most_samples()
         groups = (x for need in NEEDS for x in (need.values, need.at_far_end, need.in_part) if x)
         self._samples = {values: _Samples() for values in groups}
         self._met: dict[tuple[str, ...], int] = {}  # By this many ports, so no longer counted.
         self._has_cabling = self._has_plan = False
         self._steps, self._switched = 0, _Samples()
 
+    def _most_samples(self) -> int:
+        needs = (_enough(each, self._is_final) for each in self._rules.classes)
+        return max(samples for each in needs for samples, _ in each.values())
+
     def update(self, step: Step) -> Iterable[Finding]:
+        if step.rules is not self._rules:
+            self._rules, self._met = step.rules, {}
+            self._most = self._most_samples()
         self._has_plan = step.inputs.plan is not None
         self._has_cabling |= any(x.topology and x.topology.links for x, _ in step.batches)
         readings, self._steps = step.readings, self._steps + 1
@@ -84,7 +92,7 @@ class Coverage(Detector):
         in_use, cabled = last.working_gbps > 0, ~wiring.inside_host
 
         def given(need: Need, values: tuple[str, ...]) -> Bools:
-            samples, least_seconds = self._enough[need.kind]
+            samples, least_seconds = _enough(last.rules.every, self._is_final)[need.kind]
             count = grown(self._samples[values].count, len(wiring), 0)
             enough: Bools = (count >= samples) & (seconds >= least_seconds)
             return enough
@@ -109,7 +117,8 @@ class Coverage(Detector):
                 yield {"kind": kind, "links": links, "reason": reason}
 
     def _how(self, need: Need) -> str:
-        samples, seconds = self._enough[need.kind]
+        needs = (_enough(each, self._is_final)[need.kind] for each in self._rules.classes)
+        samples, seconds = map(max, zip(*needs, strict=True))
         times = samples + (need.values[0] in COUNTERS)
         often = f", read {times} times or more" if times > 1 else ""
         return often + (f", over {duration_text(seconds)}" if seconds else "")

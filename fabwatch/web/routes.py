@@ -78,7 +78,7 @@ async def _incident(ctx: Context, query: IdQuery) -> Json[api.IncidentDetailJson
 @ROUTES.add("Reads", "GET /api/v1/link", "One link, with its history, incidents and bounces")
 async def _link(ctx: Context, query: requests.LinkQuery) -> Json[api.LinkDetailJson]:
     ctx.published.require_ready()
-    daemon = ctx.published.rules, ctx.published.health().fabric, ctx.backend
+    daemon = ctx.published.health().fabric, ctx.backend
     return await ctx.cached(lambda x: link.link(*daemon, x, query.name, query.hours), "slow")
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.ingest.port_index import PortIndex
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.topology import Link, Medium, Port, Topology
 from tests.support.rig import Rig, names, rules
 
@@ -13,7 +14,7 @@ def limit(gbps, lanes, medium, measure):
     index = PortIndex()
     index.learn_plan(Topology((), (Link(Port("a", "1"), Port("b", "1"), medium=medium),)))
     columns = np.float32([gbps] * 2), np.float32([lanes] * 2)
-    return error_limits(rules(), index.wiring(), *columns, measure, np.array([1]))[0]
+    return error_limits(LinkRules(rules()), index.wiring(), *columns, measure, np.array([1]))[0]
 
 
 @pytest.mark.parametrize("name", rules().technology)

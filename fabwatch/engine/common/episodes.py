@@ -1,15 +1,17 @@
 """Adds up a fault that comes and goes, and keeps it reported between its episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import column
 from fabwatch.engine.common.port_rows import PortLog
+from fabwatch.model.rules import Rules
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, smallest, which
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _BRIEF = 2 * MINUTE  # Episodes begin at least this far apart, so that one flicker counts once.
@@ -55,11 +57,15 @@ class Episodes(PortLog):
     peak = column(np.float32, -np.inf)
     ongoing = column(np.bool_, True)
 
-    def __init__(self, windows: tuple[EpisodeWindow, ...]) -> None:
+    def __init__(self, windows: Callable[[Rules], Sequence[EpisodeWindow]]) -> None:
+        """`windows` picks them from a link's rules."""
         super().__init__()
-        self._windows = sorted(windows, key=lambda window: window.within)
-        self._memory = max((window.within for window in windows), default=0)
+        self._windows = windows
         self.recurring: dict[int, Recurrence] = {}
+
+    def memory(self, rules: Rules) -> float:
+        """Return for how long a link with these rules keeps an episode."""
+        return max((window.within for window in self._windows(rules)), default=0)
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -71,11 +77,11 @@ class Episodes(PortLog):
             for port in self.recurring.keys() & ports.tolist():
                 del self.recurring[port]
 
-    def expire(self, now: float, renewed: Indices) -> None:
+    def expire(self, rules: LinkRules, now: float, renewed: Indices) -> None:
         """Drop what is too old, and all of the `renewed` ports. Call this in every step."""
         self.forget(renewed)
-        if smallest(self.last) < now - self._memory:
-            self.drop(self.last < now - self._memory)
+        if self.size and anywhere(old := self.last < now - rules.each(self.memory, self.port)):
+            self.drop(old)
         if self.recurring:
             self.recurring = {port: x for port, x in self.recurring.items() if now < x.until}
 
@@ -93,14 +99,32 @@ class Episodes(PortLog):
             self.drop(near & (self.last - self.began <= 2 * margin))
 
     def add(
-        self, ports: Indices, at: Doubles, span: Floats, sizes: Floats, warned: Bools | bool = False
+        self,
+        rules: LinkRules,
+        ports: Indices,
+        at: Doubles,
+        span: Floats,
+        sizes: Floats,
+        warned: Bools | bool = False,
     ) -> None:
         """Record a faulty sample of each of these ports, which are in ascending order.
 
         For a port that is `warned` of anyway, a prompt second one is enough: its alert would flap.
         """
-        if not ports.size or not self._windows:
-            return
+        for own, chosen in rules.split(ports) if ports.size else ():
+            if windows := self._windows(own):
+                some = np.broadcast_to(warned, len(ports))[chosen]
+                self._add(windows, ports[chosen], at[chosen], span[chosen], sizes[chosen], some)
+
+    def _add(
+        self,
+        windows: Sequence[EpisodeWindow],
+        ports: Indices,
+        at: Doubles,
+        span: Floats,
+        sizes: Floats,
+        warned: Bools,
+    ) -> None:
         rows = which(np.isin(self.port, ports))
         latest = np.full(len(ports), -1)
         np.maximum.at(latest, ports.searchsorted(self.port[rows]), rows)
@@ -113,15 +137,22 @@ class Episodes(PortLog):
         self.total[latest] += sizes
         self.peak[latest] = np.maximum(self.peak[latest], sizes)
         if len(rows) + len(added) > len(ports) or self.recurring:
-            self._judge(ports, at, np.concatenate([rows, added]), warned)
+            self._judge(windows, ports, at, np.concatenate([rows, added]), warned)
 
-    def _judge(self, ports: Indices, at: Doubles, rows: Indices, warned: Bools | bool) -> None:
+    def _judge(
+        self,
+        windows: Sequence[EpisodeWindow],
+        ports: Indices,
+        at: Doubles,
+        rows: Indices,
+        warned: Bools,
+    ) -> None:
         owner = ports.searchsorted(self.port[rows])
         age = at[owner] - self.last[rows]
         # Its first and last samples may have caught only a moment of it.
         lasted = np.maximum(self.last[rows] - self.began[rows] - 2 * self.span[rows], 0)
         within = np.zeros(len(ports))  # The shortest window that has enough.
-        for window in reversed(self._windows):
+        for window in sorted(windows, key=lambda window: -window.within):
             weight = np.minimum(1 + lasted // _BRIEF, window.episodes / _MIN_EPISODES)
             score = np.bincount(owner, np.maximum(weight, 1) * (age <= window.within))
             within[score >= window.episodes - 1e-6] = window.within

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fabwatch.model.rules import Rules
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Floats, Indices
@@ -11,7 +12,7 @@ _PAM4_FROM = 200
 
 
 def error_limits(
-    rules: Rules,
+    rules: LinkRules,
     wiring: Wiring,
     gbps: Floats,
     lanes: Floats,
@@ -19,6 +20,15 @@ def error_limits(
     ports: Indices | slice = slice(None),
 ) -> Floats:
     """Return the "raw", "effective" or "symbol" BER limits, the most lenient where in doubt."""
+    limits, every = np.empty_like(gbps[ports], np.float32), np.arange(len(wiring))[ports]
+    for own, chosen in rules.split(ports):
+        limits[chosen] = _limits(own, wiring, gbps, lanes, measure, every[chosen])
+    return limits
+
+
+def _limits(
+    rules: Rules, wiring: Wiring, gbps: Floats, lanes: Floats, measure: str, ports: Indices
+) -> Floats:
     known = sorted(rules.technology.values(), key=lambda each: each.lane_gbps)
     speeds = gbps[ports]
     lane_gbps = speeds / lanes[ports]
@@ -41,7 +51,3 @@ def error_limits(
     result = np.where(on_copper, by_row("raw_copper"), by_row("raw_optical"))
     result[wiring.has_medium[Medium.COHERENT][ports]] = rules.coherent.raw
     return result
-
-
-def strictest_raw(rules: Rules) -> float:
-    return min(min(each.raw_copper, each.raw_optical) for each in rules.technology.values())

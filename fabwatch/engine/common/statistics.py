@@ -1,7 +1,7 @@
 """The small statistics that detectors share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,11 +74,14 @@ class Persistence(PortArrays):
     active = column(np.bool_, False)
     since = column(np.float64, np.nan)
 
-    def __init__(self, hold: float, samples: int, clear_hold: float | None = None) -> None:
+    def __init__(self, hold: float = 0, samples: int = 1) -> None:
         super().__init__()
-        self._samples = samples
-        self._hold = max(hold, 1e-3)
-        self._clear_hold = max(clear_hold or hold, 1e-3)
+        self.needs(hold, samples)
+
+    def needs(self, hold: float, samples: int, clear_hold: float = 0) -> Self:
+        """Set what it takes. Each may be an array by port, as `LinkRules.every` gives."""
+        self._needed = hold, samples, clear_hold
+        return self
 
     def update(
         self,
@@ -106,8 +109,11 @@ class Persistence(PortArrays):
         ports = ports[holds[ports] | fails]
         rising, credit, active = holds[ports], self.credit[ports], self.active[ports]
         seconds = span[ports] if isinstance(span, np.ndarray) else np.float32(span)
-        needed = np.where(active & ~rising, self._clear_hold, self._hold)
-        share = np.minimum(seconds / needed, 1 / self._samples)
+        hold, samples, clear_hold = (
+            x[ports] if isinstance(x, np.ndarray) else x for x in self._needed
+        )
+        needed = np.where(active & ~rising & (clear_hold > 0), clear_hold, hold)
+        share = np.minimum(seconds / np.maximum(needed, 1e-3), 1 / samples)
         if is_final:
             share = np.ones_like(share)
         began = (at[ports] if isinstance(at, np.ndarray) else np.float64(at)) - seconds

@@ -9,17 +9,15 @@ from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
-from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import HOUR, duration_text, rounded
 
 
 class BerDriftDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self) -> None:
         self._lanes: dict[int | None, Receivers] = {}
-        self._histograms = Histograms(rules)
+        self._histograms = Histograms()
 
     @property
     def baseline(self) -> Doubles | None:
@@ -27,7 +25,7 @@ class BerDriftDetector(Detector):
         return self._lanes[None].baseline.level if None in self._lanes else None
 
     def sync_state(self, codec: StateCodec) -> None:
-        codec.parts("lanes", int | None, self._lanes, lambda x: Receivers(self._rules.ber_drift, x))
+        codec.parts("lanes", int | None, self._lanes, Receivers)
         self._histograms.sync_state(codec.within("histograms"))
 
     def erase(self, ports: Indices) -> None:
@@ -37,11 +35,11 @@ class BerDriftDetector(Detector):
     def update(self, step: Step) -> Iterator[Finding]:
         samples = step.readings.raw_ber
         for lane in samples.keys() - self._lanes.keys():
-            self._lanes[lane] = Receivers(self._rules.ber_drift, lane)
+            self._lanes[lane] = Receivers(lane)
         drifts = []
         for lane, receivers in self._lanes.items():
             receivers.update(step, samples.get(lane))
-            drifts += [x for x in receivers.drifts() if not math.isnan(x.rise)]
+            drifts += [x for x in receivers.drifts(step) if not math.isnan(x.rise)]
         drifts.sort(key=lambda drift: drift[:2])
         self._histograms.update(step)
         found = {
@@ -61,7 +59,7 @@ class BerDriftDetector(Detector):
         is_full = receivers.is_full(step, port)
         trend = None if recurs or is_full else receivers.trends.get(port)
         left = trend.seconds_until(level, math.log10(limit)) if trend else None
-        floored = bool(receivers.baseline.is_floored(port))
+        floored = bool(receivers.baseline.is_floored(step.rules, port))
         lane = "" if drift.lane is None else f" on lane {drift.lane}"
         summary = (
             f"{wiring.link_name(link)} has a raw BER of {'up to ' * bool(recurs)}{10**level:.1e}"

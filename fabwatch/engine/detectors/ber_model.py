@@ -10,6 +10,7 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where, theil_sen
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.estimate import Range
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.rules.links import BerDriftRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
@@ -45,21 +46,17 @@ class Baseline(PortArrays):
     errors = column(np.float32, 0)
     bits = column(np.float32, 0)
 
-    def __init__(self, rule: BerDriftRule) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._rule = rule
         self._aged_at: float | None = None
 
     @property
     def learning(self) -> Bools:
         return self.filled < _BUCKETS
 
-    def is_floored(self, ports: Indices | int) -> Bools:
-        return self._is_floor(self.level[ports])
-
-    def _is_floor(self, levels: NDArray[Any]) -> Bools:
-        is_floor: Bools = levels < np.log10(self._rule.floor) + 0.01
-        return is_floor
+    def is_floored(self, rules: LinkRules, ports: Indices | int) -> Bools:
+        own = rules.of(ports) if isinstance(ports, int) else rules.at(ports)
+        return _is_floor(own.ber_drift, self.level[ports])
 
     def allow_for_retraining(self, rise: Floats) -> None:
         """Until a retrained link has its new level, take half of the largest shift off its rise."""
@@ -70,17 +67,19 @@ class Baseline(PortArrays):
         super().sync_state(codec)
         self._aged_at = codec.value("aged_at", float | None, self._aged_at)
 
-    def learn(self, usable: Bools, sample: ErrorSample, celsius: Floats) -> None:
+    def learn(self, rules: LinkRules, usable: Bools, sample: ErrorSample, celsius: Floats) -> None:
         learning = usable & self.learning
         if not anywhere(learning):
             return
         self._pool(learning, sample)
         add_where(self.seconds, sample.span, learning)
-        due = (self.filled + np.float32(0.99)) * np.float32(self._rule.baseline_period / _BUCKETS)
+        period = rules.every.ber_drift.baseline_period
+        due = (self.filled + np.float32(0.99)) * np.float32(period / _BUCKETS)
         ports = which(learning & (self.seconds >= due))
         if not ports.size:
             return
-        ratio = np.maximum((self.errors[ports] + 0.5) / self.bits[ports], self._rule.floor)
+        floor = rules.at(ports).ber_drift.floor
+        ratio = np.maximum((self.errors[ports] + 0.5) / self.bits[ports], floor)
         self.buckets[ports, self.filled[ports]] = np.log10(ratio)
         self.filled[ports] += 1
         self.errors[ports] = self.bits[ports] = 0
@@ -90,23 +89,26 @@ class Baseline(PortArrays):
             rows = np.arange(len(ports))
             median = (ordered[rows, (filled - 1) // 2] + ordered[rows, filled // 2]) / 2
             lowest, upper = ordered[:, 0], ordered[rows, filled // 2]
-            if (dips := which(lowest < upper - self._rule.spike_decades)).size:
-                median[dips] = self._between_spells(ports[dips], upper[dips], median[dips])
+            if (dips := which(lowest < upper - rules.at(ports).ber_drift.spike_decades)).size:
+                rule = rules.at(ports[dips, None]).ber_drift  # A column, to go with the buckets.
+                median[dips] = self._between_spells(rule, ports[dips], upper[dips], median[dips])
             self.level[ports] = np.clip(median, self.lowest[ports], self.ceiling[ports])
             self.celsius[ports] = celsius[ports]
             done = ports[~self.learning[ports]]
-            highest = self.level[done] + self._rule.retrain_decades
+            highest = self.level[done] + rules.at(done).ber_drift.retrain_decades
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
 
-    def _between_spells(self, ports: Indices, high: Floats, median: Floats) -> Floats:
+    def _between_spells(
+        self, rule: BerDriftRule, ports: Indices, high: Floats, median: Floats
+    ) -> Floats:
         """Return the level that a BER has fallen to twice or more, far below `high`, or the median.
 
         Spells can touch most buckets, if samples are far apart. No errors at all is a dropout.
         """
         buckets = self.buckets[ports]
-        is_half_dropouts = 2 * self._is_floor(buckets).sum(axis=1) == self.filled[ports]
+        is_half_dropouts = 2 * _is_floor(rule, buckets).sum(axis=1) == self.filled[ports]
         median = np.where(is_half_dropouts, high, median)
-        low = (buckets < high[:, None] - self._rule.spike_decades) & ~self._is_floor(buckets)
+        low = (buckets < high[:, None] - rule.spike_decades) & ~_is_floor(rule, buckets)
         dips = low[:, 0] + (low[:, 1:] & ~low[:, :-1]).sum(axis=1)
         return np.where(dips > 1, np.where(low, buckets, -np.inf).max(axis=1), median)
 
@@ -128,27 +130,32 @@ class Baseline(PortArrays):
             sure = np.maximum(expected, counted) >= _MANY_ERRORS
             self.errors[ports[sure]] = ((errors + expected) * factor)[sure]
 
-    def relearn(self, ports: Indices, healthy: Bools) -> None:
+    def relearn(self, rules: LinkRules, ports: Indices, healthy: Bools) -> None:
         """Start learning again, and keep the old level in force meanwhile.
 
         A `healthy` level may fall only a little, or a return to it would look like drift.
         """
         if ports.size:
             first = ports[healthy & ~self.learning[ports] & (self.lowest[ports] == -np.inf)]
-            self.lowest[first] = self.level[first] - self._rule.clear_decades / 2
+            self.lowest[first] = self.level[first] - rules.at(first).ber_drift.clear_decades / 2
             self.buckets[ports] = np.nan
             self.filled[ports] = self.seconds[ports] = self.errors[ports] = self.bits[ports] = 0
 
-    def age(self, now: float, rise: Floats, suspect: Bools) -> None:
+    def age(self, rule: BerDriftRule, now: float, rise: Floats, suspect: Bools) -> None:
         if self._aged_at is None:
             self._aged_at = now
         if now - self._aged_at >= HOUR:
-            max_change = self._rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
+            max_change = rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
             moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -max_change, max_change))
-            self.level = np.maximum(self.level + moved, np.log10(self._rule.floor))
+            self.level = np.maximum(self.level + moved, np.log10(rule.floor))
             self.ceiling += moved
             self.lowest += moved
             self._aged_at = now
+
+
+def _is_floor(rule: BerDriftRule, levels: NDArray[Any]) -> Bools:
+    is_floor: Bools = levels < np.log10(rule.floor) + 0.01
+    return is_floor
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from fabwatch.engine.common.episodes import Episodes, Recurrence
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.detectors.slow_links import SAME_SPEED, PeerComparison, SlowLinks
 from fabwatch.engine.ingest.counters import GaugeTrack
+from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
@@ -17,7 +18,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, grown, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import MINUTE, plural, rounded
 
@@ -39,11 +40,11 @@ class DegradedDetector(PortArrays, Detector):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self._needed, self._needed_for_best = rules.degraded.samples, rules.bad_readings.samples
+        self._needed_for_best = rules.bad_readings.samples
         self._settings, self._is_counting = IdentityWatcher(), False
         self._peers = PeerComparison()
         self._slower: dict[int, Finding] = {}  # By link: those that are slower than their peers.
-        self._episodes = Episodes(rules.degraded.recurs)  # Their sizes are the shares lost.
+        self._episodes = Episodes(lambda x: x.degraded.recurs)  # Their sizes are the shares lost.
 
     def parts(self) -> dict[str, Part]:
         return {"episodes": self._episodes}
@@ -51,11 +52,11 @@ class DegradedDetector(PortArrays, Detector):
     def update(self, step: Step) -> Iterator[Finding]:
         self.fit(len(step.wiring))
         self.forget(step.recabled)
-        self._episodes.expire(step.now, step.renewed)
+        self._episodes.expire(step.rules, step.now, step.renewed)
         tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
         if sampled := [track for track in tracks if track and track.sampled]:
             if changed := self._settings.changed(
-                step.wiring, *map(step.readings.setting, _COMPARED)
+                step.wiring, step.rules, *map(step.readings.setting, _COMPARED)
             ):
                 slow = self._peers.slow_links(step.readings)
                 self._slower = {each.links[0]: _slower_than_peers(step, each) for each in slow}
@@ -87,17 +88,18 @@ class DegradedDetector(PortArrays, Detector):
         ports = which(fresh & (self.remaining < SAME_SPEED) & step.readings.not_down)
         at = np.maximum(speed.at[ports], lanes.at[ports])
         span = np.fmin(speed.span[ports], lanes.span[ports])
-        warned = self.samples[ports] >= self._needed
+        warned = self.samples[ports] >= step.rules.at(ports).degraded.samples
         # One sample just after a down may have caught the link while it trained.
         sure = warned | (step.down_log.disturbed_at[ports] < at - span - MINUTE)
         lost = 1 - self.remaining[ports]
-        self._episodes.add(ports[sure], at[sure], span[sure], lost[sure], warned[sure])
+        self._episodes.add(step.rules, ports[sure], at[sure], span[sure], lost[sure], warned[sure])
 
     def _confirmed(self, step: Step, samples: NDArray[np.int32]) -> Indices:
         """Return the ports that have enough bad samples in a row."""
         if not (ports := which(samples > 0)).size:
             return ports
-        confirmed: Indices = ports[(samples[ports] >= self._needed) | step.readings.final[ports]]
+        needed = step.rules.at(ports).degraded.samples
+        confirmed: Indices = ports[(samples[ports] >= needed) | step.readings.final[ports]]
         return confirmed
 
     def _inactive(self, step: Step) -> Iterator[Finding]:
@@ -119,7 +121,7 @@ class DegradedDetector(PortArrays, Detector):
     def _compare(self, step: Step, fresh: Bools) -> None:
         speed, lanes = step.readings.latest("speed_gbps"), step.readings.latest("lanes")
         self._raise_best(step, speed, lanes, fresh)
-        by_speed = speed / self._expected_gbps(step)
+        by_speed = speed / self._expected_gbps(step.readings, self.best_gbps)
         meets_plan = speed >= step.wiring.planned_gbps * SAME_SPEED
         by_lanes = lanes / self.best_lanes
         by_lanes[meets_plan & (speed < self.best_gbps * SAME_SPEED)] = 1  # Split on purpose.
@@ -135,7 +137,8 @@ class DegradedDetector(PortArrays, Detector):
         self.samples[~fresh & (fresh & ~short)[step.wiring.far]] = 0
         # A link can be unusual for years, so stop counting once it is confirmed.
         counted = np.maximum(self.samples[unusual], self.samples[step.wiring.far[unusual]])
-        self._is_counting |= bool(np.any(counted < self._needed))
+        needed = step.rules.at(np.array(unusual, np.intp)).degraded.samples
+        self._is_counting |= bool(np.any(counted < needed))
 
     def _raise_best(self, step: Step, speed: Floats, lanes: Floats, fresh: Bools) -> None:
         """Raise each port's best, if the other end agrees. With no other end, it must last."""
@@ -153,15 +156,21 @@ class DegradedDetector(PortArrays, Detector):
             self.best_lanes = np.fmax(self.best_lanes, step.readings.latest("expected_lanes"))
         self.best_gbps = np.fmax(self.best_gbps, speed)
 
-    def _expected_gbps(self, step: Step) -> Floats:
-        far, planned = step.wiring.far, step.wiring.planned_gbps
-        allowed = step.readings.latest("max_speed_gbps")
-        both_allow = np.where(step.wiring.peer >= 0, np.minimum(allowed, allowed[far]), np.nan)
-        if "expected_speed_gbps" in step.readings.gauges:
-            both_allow = np.fmax(both_allow, step.readings.latest("expected_speed_gbps"))
+    def expected_gbps(self, readings: Readings) -> Floats:
+        """Return the speed that each port should have, even before this step has judged it."""
+        best = grown(self.best_gbps, readings.size, np.nan)
+        first = readings.latest("speed_gbps")
+        return self._expected_gbps(readings, np.where(best > 0, best, first))
+
+    def _expected_gbps(self, readings: Readings, best: Floats) -> Floats:
+        far, planned = readings.wiring.far, readings.wiring.planned_gbps
+        allowed = readings.latest("max_speed_gbps")
+        both_allow = np.where(readings.wiring.peer >= 0, np.minimum(allowed, allowed[far]), np.nan)
+        if "expected_speed_gbps" in readings.gauges:
+            both_allow = np.fmax(both_allow, readings.latest("expected_speed_gbps"))
         else:
-            both_allow = np.fmax(both_allow, _usual_nvlink_gbps(step))
-        seen = np.fmax(self.best_gbps, self.best_gbps[far])
+            both_allow = np.fmax(both_allow, _usual_nvlink_gbps(readings))
+        seen = np.fmax(best, best[far])
         return np.where(np.isnan(planned), np.fmax(seen, both_allow), planned)
 
     def _finding(self, step: Step, link: int, port: int) -> Finding:
@@ -197,9 +206,9 @@ class DegradedDetector(PortArrays, Detector):
         )
 
 
-def _usual_nvlink_gbps(step: Step) -> Floats:
+def _usual_nvlink_gbps(readings: Readings) -> Floats:
     """For each GPU's NVLink, the speed of most of its host's. It is NaN elsewhere."""
-    wiring, speed = step.wiring, step.readings.latest("speed_gbps")
+    wiring, speed = readings.wiring, readings.latest("speed_gbps")
     usual = np.full_like(speed, np.nan)
     if (ports := which(wiring.on_host & wiring.has_tier[Tier.SCALE_UP] & (speed > 0))).size:
         hosts, fastest = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)

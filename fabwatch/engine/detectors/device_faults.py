@@ -101,7 +101,7 @@ class DeviceFaultDetector(Detector):
             return
         by_subject: dict[tuple[Subject, Kind], list[_Fault]] = {}
         for fault in sorted(self._faults.values(), key=lambda x: (_ORDER.index(x.type), x.began)):
-            if step.now >= fault.show_from:
+            if step.now >= fault.show_from and not step.rules.ignores(fault.ports):
                 kind, port = _FAULTS[fault.type].kind, fault.ports[0]
                 is_link = kind is not Kind.DEVICE_FAULT and not step.wiring.inside_host[port]
                 is_link &= step.readings.seen_since(port, -math.inf)

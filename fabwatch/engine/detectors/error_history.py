@@ -16,7 +16,6 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.port_rows import PortLog
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.model.rules.links import LinkErrorsRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY, MINUTE
@@ -43,9 +42,9 @@ class _Recent(PortLog):
 class Bursts(Episodes):
     """Bursts of errors. Their size does not depend on how many samples they are spread over."""
 
-    def __init__(self, rule: LinkErrorsRule, limit: str) -> None:
-        super().__init__(rule.recurs)
-        self._rule, self._limit = rule, limit
+    def __init__(self, limit: str) -> None:
+        super().__init__(lambda rules: rules.link_errors.recurs)
+        self._limit = limit
         self._recent = _Recent()
 
     def parts(self) -> dict[str, PortArrays]:
@@ -64,13 +63,15 @@ class Bursts(Episodes):
             level[rows] += recent.errors[judged] * np.exp(-span[rows] / MINUTE)
             recent.drop(judged)
         allowed = step.readings.limits(self._limit)[ports] * sample.bits[ports] / span * MINUTE
-        size = np.maximum(allowed, self._rule.burst_errors)
+        size = np.maximum(allowed, step.rules.at(ports).link_errors.burst_errors)
         if anywhere(kept := level >= 1):
             recent.append(ports[kept], errors=np.minimum(level, size)[kept])
         self.end(lambda x: np.isin(x, ports[level < _ENDED_SHARE * size]))
         if anywhere(hit := (level >= size) & (errors > 0)):
             ports = ports[hit]
-            self.add(ports, sample.at[ports], span[hit], errors[hit], np.isin(ports, warned))
+            self.add(
+                step.rules, ports, sample.at[ports], span[hit], errors[hit], np.isin(ports, warned)
+            )
 
 
 class Climb(NamedTuple):
@@ -85,9 +86,8 @@ class Growth(PortLog):
     span = column(np.float32, 0)
     errors = column(np.float32, 0)
 
-    def __init__(self, rule: LinkErrorsRule) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._rule = rule
         self._since: float | None = None  # The rows are complete from then on.
         self._tested_at = -math.inf
         self.climbing: dict[int, Climb] = {}
@@ -110,30 +110,40 @@ class Growth(PortLog):
             errors = sample.errors[ports]
             self.append(ports, at=sample.at[ports], span=sample.span[ports], errors=errors)
         if self.size and step.now - self._tested_at >= _TEST_EVERY - 1e-3:
-            self._since = max(self._since, step.now - self._rule.growth_memory)
+            longest = max(each.link_errors.growth_memory for each in step.rules.classes)
+            self._since = max(self._since, step.now - longest)
             if self.size > _MAX_ROWS:
                 self._since = max(self._since, self.at.item(-_MAX_ROWS))
-            self.drop(self.at <= self._since)
+            self.drop(self.at <= _start(step, self.port, self._since))
             if self.errors.sum() >= _MIN_ERRORS:
                 self._test(step, self._since)
             self._tested_at = step.now
 
-    def _test(self, step: Step, since: float) -> None:
+    def _test(self, step: Step, earliest: float) -> None:
         ports, owner = np.unique(self.port, return_inverse=True)
         errors = np.bincount(owner, self.errors)
         mean_age = np.bincount(owner, self.errors * (step.now - self.at)) / errors
-        suspect = (errors >= _MIN_ERRORS) & (mean_age < _MAX_MEAN_AGE * (step.now - since))
+        watched = step.now - _start(step, ports, earliest)
+        suspect = (errors >= _MIN_ERRORS) & (mean_age < _MAX_MEAN_AGE * watched)
         suspect &= np.bincount(owner, self.at > self._tested_at) > 0
-        needed = math.log(_TRIES_A_DAY / self._rule.growth_chance)
         for port in set(ports[suspect].tolist()) - self.climbing.keys():
+            rule = step.rules.of(port).link_errors
+            needed = math.log(_TRIES_A_DAY / rule.growth_chance)
+            since = max(earliest, step.now - rule.growth_memory)
             rows = which(self.port == port)[::-1]
             end, span = self.at.item(rows[0]), self.span[rows]
             fit = fit_growth(end - self.at[rows] + span / 2, span, self.errors[rows], end - since)
             allowed = step.readings.limits("symbol")[port] * step.readings.bit_rate[port]
             is_curve = fit.over_steady >= needed and fit.over_step >= _OVER_A_STEP
-            if is_curve and fit.rate >= self._rule.growth_share * allowed:
+            if is_curve and fit.rate >= rule.growth_share * allowed:
                 began = max(since, end - fit.scale * math.log(max(fit.rate * fit.scale, 1)))
                 self.climbing[port] = Climb(began, fit.scale * math.log(10))
+
+
+def _start(step: Step, ports: Indices, earliest: float) -> Doubles:
+    """Return the time from which each port's errors count."""
+    start: Doubles = np.maximum(earliest, step.now - step.rules.at(ports).link_errors.growth_memory)
+    return start
 
 
 class GrowthFit(NamedTuple):

@@ -13,7 +13,6 @@ from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
-from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Doubles, Floats, which
 from fabwatch.util.units import rounded
 
@@ -39,12 +38,10 @@ class Histograms(PortArrays):
     predicted = column(np.float32, np.nan)  # Effective BER, as of the last sample with a tail.
     highest = column(np.uint8, 0)
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._rules = rules
-        rule = rules.histogram
-        self._over = Persistence(rule.hold, rule.samples, rules.ber_drift.clear_hold)
-        self._episodes = Episodes(rules.ber_drift.recurs)  # Their sizes are the highest bins.
+        self._over = Persistence()
+        self._episodes = Episodes(lambda x: x.ber_drift.recurs)  # Their sizes are the highest bins.
 
     def parts(self) -> dict[str, Part]:
         return {"over": self._over, "episodes": self._episodes}
@@ -56,13 +53,15 @@ class Histograms(PortArrays):
         for part in (self, self._over):
             part.fit(len(step.wiring))
             part.forget(step.renewed)
-        self._episodes.expire(step.now, step.renewed)
+        self._episodes.expire(step.rules, step.now, step.renewed)
         if not sample:
             return
         tracks = [step.readings.sampled(name) for name in FEC_BINS[1:]]
         steady, reached = step.steady(sample), np.zeros(self.size, np.bool_)
-        for track in filter(None, tracks[self._rules.histogram.from_bin - 1 :]):
-            reached |= track.delta > 0
+        rule = step.rules.every.histogram
+        for wrong, track in enumerate(tracks, 1):
+            if track and np.any(counts := wrong >= rule.from_bin):
+                reached |= (track.delta > 0) & counts
         ports, over = which(steady & reached), np.zeros(self.size, np.float32)
         if ports.size:
             unknown = np.zeros(len(ports), np.float32)
@@ -71,6 +70,7 @@ class Histograms(PortArrays):
             self.highest[ports] = ((bins > 0) * _WRONG).max(axis=1)
             limit = step.readings.limits("effective")[ports]
             over[ports] = self.predicted[ports] / limit
+        self._over.needs(rule.hold, rule.samples, step.rules.every.ber_drift.clear_hold)
         self._over.update(
             over > 1,
             steady,
@@ -81,7 +81,9 @@ class Histograms(PortArrays):
         self._episodes.end(lambda x: steady[x] & (over[x] <= _CLEAR_SHARE))
         if (ports := ports[over[ports] > 1 / _CLEAR_SHARE]).size:
             highest, warned = self.highest[ports].astype(np.float32), self._over.active[ports]
-            self._episodes.add(ports, sample.at[ports], sample.span[ports], highest, warned)
+            self._episodes.add(
+                step.rules, ports, sample.at[ports], sample.span[ports], highest, warned
+            )
         self._episodes.excuse(step.down_log.disturbed_at)
 
     def evidence(self, port: int) -> dict[str, object]:

@@ -47,20 +47,22 @@ class FlapDetector(Detector):
         self._episodes = codec.value("episodes", dict[int, _Episode], self._episodes)
 
     def update(self, step: Step) -> Iterator[Finding]:
-        rule, down_log = self._rules.flap, step.down_log
+        down_log = step.down_log
         for link in down_log.changed:
             before = self._episodes.pop(link, None)
             history = down_log.histories.get(link, LinkDownHistory())
             booting = (
                 _boot_bounces(history, self._rules.node_down) if _may_reboot(step, link) else ()
             )
-            if episode := _latest_episode(history, rule, booting):
+            if episode := _latest_episode(history, step.rules.of(link).flap, booting):
                 episode.killed = before.killed if before else set()
                 self._episodes[link] = episode
         for link, episode in list(self._episodes.items()):
+            rules = step.rules.of(link)
+            rule = rules.flap
             penalty = episode.penalty * 0.5 ** ((step.now - episode.last) / rule.half_life)
             # One long outage is a link_down, with nothing to add once it is over.
-            long = not episode.flapping and episode.seconds_down >= self._rules.link_down.after
+            long = not episode.flapping and episode.seconds_down >= rules.link_down.after
             if (penalty < rule.clear_below or long) and link not in down_log.outages:
                 del self._episodes[link]
             else:

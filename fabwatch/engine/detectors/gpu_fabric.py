@@ -11,7 +11,6 @@ from fabwatch.model.fabric_health import FabricHealth
 from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, port_target
-from fabwatch.model.rules import Rules
 from fabwatch.model.topology import NO_DETAILS, PortType
 from fabwatch.util.arrays import which
 from fabwatch.util.units import list_some
@@ -42,9 +41,8 @@ _FAULTS: dict[FabricHealth, tuple[str, str, tuple[Verb, ...]]] = {
 
 
 class GpuFabricDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        # After a boot, GPUs wait for the fabric manager to train their links.
-        self._bad = Persistence(rules.link_down.after, rules.degraded.samples)
+    def __init__(self) -> None:
+        self._bad = Persistence()
 
     def parts(self) -> dict[str, Part]:
         return {"bad": self._bad}
@@ -54,9 +52,11 @@ class GpuFabricDetector(Detector):
             return
         is_bad = np.isin(health.value, list(_FAULTS)) & step.readings.not_down
         span = np.nan_to_num(health.span)
+        # After a boot, GPUs wait for the fabric manager to train their links.
+        self._bad.needs(step.rules.every.link_down.after, step.rules.every.degraded.samples)
         self._bad.update(is_bad & health.fresh, health.fresh, span, health.at)
         self._bad.force(which(is_bad & step.readings.final))
-        if not (bad := which(self._bad.active & is_bad).tolist()):
+        if not (bad := step.rules.watched(which(self._bad.active & is_bad)).tolist()):
             return
         explained = _gpus_with_bad_links(step)
         hosts: dict[str, list[int]] = {}

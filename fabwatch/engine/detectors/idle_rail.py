@@ -43,7 +43,7 @@ class _IdleRail(NamedTuple):
 class IdleRailDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rule, self._busy = rules.idle_rail, rules.impact.busy
-        self._idle, self._samples = Persistence(self._rule.hold, _SAMPLES), LoadSamples()
+        self._idle, self._samples = Persistence(), LoadSamples()
         self._cabling = IdentityWatcher()
         self._rail: Indices = np.zeros(0, np.intp)
         self._latest: dict[int, _IdleRail] = {}
@@ -65,7 +65,7 @@ class IdleRailDetector(Detector):
             if is_lost or not _still_runs(step, each) or not self._idle.credit[port]:
                 del self._latest[port]
                 self._idle.forget(np.array([port]))
-            elif self._idle.active[port]:
+            elif self._idle.active[port] and not step.rules.ignores((port,)):
                 key = step.wiring.ports[port].node if each.placed.assumed else each.placed.job.key
                 by_job.setdefault(key, []).append(each)
         return (self._finding(step, sorted(each)) for each in by_job.values())
@@ -78,12 +78,12 @@ class IdleRailDetector(Detector):
         for finding in step.findings:  # Swapped cables put adapters of one name on two rails.
             if finding.kind is Kind.MISWIRED:
                 usable[list(finding.ports)] = False
-        ports = which(usable)
+        rule, ports = step.rules.every.idle_rail, which(usable)
         gbps = readings.smooth_load[ports] * readings.bit_rate[ports] / np.float32(1e9)
         hosts, top = wiring.node_of[ports], np.zeros(len(wiring.nodes), np.float32)
         np.maximum.at(top, hosts, gbps)
         sends = np.zeros(len(top), np.bool_)
-        sends[hosts[readings.smooth_load[ports] >= self._rule.least_load]] = True
+        sends[hosts[(readings.smooth_load >= rule.least_load)[ports]]] = True
         unused = gbps <= self._rule.idle_share * top[hosts]
         holds, on_host = np.zeros(len(wiring), np.bool_), step.placement.traffic.on_host
         suspects = np.unique(hosts[unused & sends[hosts]]).tolist()
@@ -97,6 +97,7 @@ class IdleRailDetector(Detector):
                     holds[each.port], self._latest[each.port] = fresh[each.port], each
         # A host that sends nothing, as in a checkpoint, says nothing for or against.
         judged = fresh & sends[wiring.node_of]
+        self._idle.needs(rule.hold, _SAMPLES)
         self._idle.update(holds, judged, self._samples.spans, step.now, lambda x: fresh[x])
 
     def _idle_rails(

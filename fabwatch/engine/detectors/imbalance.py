@@ -24,8 +24,7 @@ _CLEAR_SHARE = 0.75
 
 class ImbalanceDetector(Detector):
     def __init__(self, rules: Rules) -> None:
-        self._rule = rules.imbalance
-        self._uneven = Persistence(self._rule.hold, _SAMPLES)
+        self._uneven = Persistence()
         self._unused, self._samples, self._found = (
             UnusedLinks(rules),
             LoadSamples(),
@@ -45,12 +44,15 @@ class ImbalanceDetector(Detector):
                 *self._unused.findings(step, self._bundle),
                 *self._uneven_links(step, unused),
             ]
-        elif step.now - self._samples.taken_at > self._rule.hold + step.interval:
-            self._found = []
+        else:
+            age = step.now - self._samples.taken_at - step.interval
+            self._found = [
+                x for x in self._found if age <= step.rules.of(x.ports[0]).imbalance.hold
+            ]
         return self._found
 
     def _uneven_links(self, step: Step, unused: Bools) -> Iterator[Finding]:
-        wiring, rule, readings = step.wiring, self._rule, step.readings
+        wiring, rule, readings = step.wiring, step.rules.every.imbalance, step.readings
         bundle, judged = self._bundle, self._samples.fresh
         usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down & ~unused
         usable[list(readings.isolated)] = False
@@ -58,16 +60,18 @@ class ImbalanceDetector(Detector):
         others = (np.bincount(bundle, usable) - 1)[bundle]
         mean = (np.bincount(bundle, load)[bundle] - load) / np.maximum(others, 1)
         ratio = load / np.maximum(mean, 1e-6) * ((others > 0) & (load >= rule.least_load))
-        self._uneven.update(
+        self._uneven.needs(rule.hold, _SAMPLES).update(
             judged & (ratio >= rule.ratio),
             judged,
             self._samples.spans,
             step.now,
-            lambda x: judged[x] & (ratio[x] < _CLEAR_SHARE * rule.ratio),
+            lambda x: judged[x] & (ratio < _CLEAR_SHARE * rule.ratio)[x],
         )
         if not anywhere(self._uneven.active):
             return
-        ports = which(self._uneven.active & (ratio >= _CLEAR_SHARE * rule.ratio))
+        ports = step.rules.watched(
+            which(self._uneven.active & (ratio >= _CLEAR_SHARE * rule.ratio))
+        )
         earliest_last = ports[np.argsort(-self._uneven.since[ports], kind="stable")].tolist()
         hottest = {int(bundle[port]): port for port in earliest_last}.values()
         for port in {int(wiring.link_of[port]): port for port in hottest}.values():

@@ -19,9 +19,6 @@ from fabwatch.util.units import duration_text, iso_time, list_some, plural
 
 
 class LinkDownDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        self._after = rules.link_down.after
-
     def update(self, step: Step) -> Iterator[Finding]:
         # While its node is down or boots, a link belongs to that incident. Its timer starts after.
         outages = {x: each for each in step.down_log.restarts.outages.values() for x in each.downs}
@@ -36,7 +33,8 @@ class LinkDownDetector(Detector):
             polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
             waited = (downtime.seen if polled else step.now) - start
             is_final = step.readings.final[link] and not (outage and outage.is_down)
-            if is_final or waited >= 0.99 * max(self._after, _wait_for_far_end(step, link, start)):
+            after = step.rules.of(link).link_down.after
+            if is_final or waited >= 0.99 * max(after, _wait_for_far_end(step, link, start)):
                 yield self._finding(step, link, downtime.since)
 
     def _finding(self, step: Step, link: int, since: float) -> Finding:
@@ -139,7 +137,8 @@ class VanishedDetector(Detector):
     def _gone(self, step: Step) -> Iterator[int]:
         readings, rules, state = step.readings, self._rules, step.down_log.state
         presence, wiring = readings.presence, step.wiring
-        overdue = (presence.misses > 0) & (presence.missing_for >= 0.99 * rules.link_down.after)
+        after = step.rules.every.link_down.after
+        overdue = (presence.misses > 0) & (presence.missing_for >= 0.99 * after)
         overdue &= wiring.current & ~readings.excluded
         overdue &= step.now - readings.heard < rules.incident.forget_after
         outages = step.down_log.restarts.outages.values()

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.limits import strictest_raw
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import Persistence, poisson_lower
 from fabwatch.engine.detectors.error_history import Bursts, Growth
@@ -16,7 +15,6 @@ from fabwatch.engine.step import Detector, Step
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Verb, at_port
-from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Floats, Indices, anywhere, largest, which
 from fabwatch.util.units import MINUTE, duration_text, plural, rounded
 
@@ -70,11 +68,11 @@ class _Runs(PortArrays):
     warned = column(np.bool_, False)
     is_final = column(np.bool_, False)  # The run is one sample from a final source.
 
-    def __init__(self, rules: Rules, measure: _Measure) -> None:
+    def __init__(self, measure: _Measure) -> None:
         super().__init__()
-        self._rules, self._measure = rules, measure
-        self._bursts = Bursts(rules.link_errors, measure.limit)
-        self._growth = Growth(rules.link_errors)
+        self._measure = measure
+        self._bursts = Bursts(measure.limit)
+        self._growth = Growth()
 
     def parts(self) -> dict[str, Part]:
         return {"bursts": self._bursts, "growth": self._growth}
@@ -82,7 +80,7 @@ class _Runs(PortArrays):
     def update(self, step: Step, ethernet: EthernetErrors) -> Iterator[_Excess]:
         self.fit(len(step.wiring))
         self.forget(step.renewed)
-        self._bursts.expire(step.now, step.renewed)
+        self._bursts.expire(step.rules, step.now, step.renewed)
         self._growth.forget(step.renewed)
         if sample := step.readings.errors(self._measure.counter, self._measure.gauge):
             sample = ethernet.without_excused(self._measure.counter, sample)
@@ -90,12 +88,10 @@ class _Runs(PortArrays):
         self._bursts.excuse(step.down_log.disturbed_at)
         yield from self._recurring(step)
         yield from self._climbing(step)
-        enough = self._rules.link_errors.samples
-        if largest(self.samples) >= enough or anywhere(self.warned):
-            yield from self._judge(step, which((self.samples >= enough) | self.warned))
+        if anywhere(due := (self.samples >= step.rules.every.link_errors.samples) | self.warned):
+            yield from self._judge(step, which(due))
 
     def _add(self, step: Step, sample: ErrorSample) -> None:
-        rule = self._rules.link_errors
         erring = sample.errors >= 0.5  # A printed ratio can stand for a fraction of an error.
         ports = which(erring | (self.samples > 0))
         if ports.size:
@@ -108,7 +104,7 @@ class _Runs(PortArrays):
             step, self._as_events(step, sample), ports, ports[self.warned[ports]]
         )
         errors, span, at = sample.errors[ports], sample.span[ports], sample.at[ports]
-        hit = erring[ports]
+        rule, hit = step.rules.at(ports).link_errors, erring[ports]
         samples = self.samples[ports]
         if anywhere(starting := samples == 0):
             self.since[ports[starting]] = (at - span)[starting]
@@ -153,7 +149,7 @@ class _Runs(PortArrays):
 
     def _add_final(self, step: Step, sample: ErrorSample) -> None:
         """Make one sample a whole run. A high count makes up for the lack of other samples."""
-        enough = self._rules.link_errors.samples
+        enough = step.rules.every.link_errors.samples
         self.forget(which(~np.isnan(sample.errors)))
         # Training makes errors, but so much time passed that they count if the link flapped.
         flapped = [port for x in step.findings if x.kind is Kind.FLAP for port in x.ports]
@@ -162,11 +158,11 @@ class _Runs(PortArrays):
         ports = which(counts & (sample.errors >= enough))
         self.errors[ports], self.bits[ports] = sample.errors[ports], sample.bits[ports]
         self.since[ports], self.last[ports] = (sample.at - sample.span)[ports], sample.at[ports]
-        self.samples[ports], self.is_final[ports] = enough, True
+        self.samples[ports], self.is_final[ports] = step.rules.at(ports).link_errors.samples, True
         self.total[ports] = self._counted(step, sample, ports)
 
     def _judge(self, step: Step, ports: Indices) -> Iterator[_Excess]:
-        rule, measure = self._rules.link_errors, self._measure
+        rule, measure = step.rules.at(ports).link_errors, self._measure
         limit = step.readings.limits(measure.limit)[ports]
         ratio = self.errors[ports] / self.bits[ports]
         notice = limit * (rule.notice_share if measure.limit == "symbol" else _CLEAR_SHARE)
@@ -174,10 +170,11 @@ class _Runs(PortArrays):
         if not anywhere(near):
             return
         ports, limit, ratio, notice = ports[near], limit[near], ratio[near], notice[near]
+        rules = step.rules.at(ports)
         # Without the worst sample, one burst and two stray errors cannot look like a rate.
         sure = poisson_lower(self.errors[ports] - self.worst[ports]) / self.bits[ports]
         # One sample with only a few errors may be a single burst.
-        is_proven = ~self.is_final[ports] | (self.errors[ports] >= self._rules.audit.errors)
+        is_proven = ~self.is_final[ports] | (self.errors[ports] >= rules.audit.errors)
         self.warned[ports] = np.where(
             self.warned[ports], ratio > limit * _CLEAR_SHARE, (sure > limit) & is_proven
         )
@@ -185,7 +182,7 @@ class _Runs(PortArrays):
         counter = step.readings.counters.get(measure.counter)
         blind = counter.saturated if counter else np.zeros(self.size, np.bool_)
         apart = (self.last[ports] - self.since[ports]) / self.samples[ports]
-        timeout = rule.samples * np.maximum(apart, step.readings.spacing[ports])
+        timeout = rules.link_errors.samples * np.maximum(apart, step.readings.spacing[ports])
         for row in which(reported).tolist():
             port = int(ports[row])
             yield _Excess(
@@ -218,7 +215,8 @@ class _Runs(PortArrays):
     def _climbing(self, step: Step) -> Iterator[_Excess]:
         for port, climb in list(self._growth.climbing.items()):
             ratio = float(self.errors[port] / max(self.bits[port], 1))
-            notice = step.readings.limits("symbol")[port] * self._rules.link_errors.notice_share
+            share = step.rules.of(port).link_errors.notice_share
+            notice = step.readings.limits("symbol")[port] * share
             if self.warned[port] or ratio < notice * _CLEAR_SHARE:
                 self._growth.forget(np.array([port]))
                 continue
@@ -240,12 +238,10 @@ class _Runs(PortArrays):
 
 
 class LinkErrorsDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
-        self._runs = [_Runs(rules, measure) for measure in MEASURES]
+    def __init__(self) -> None:
+        self._runs = [_Runs(measure) for measure in MEASURES]
         self._ethernet = EthernetErrors()
-        self._may_be_over = strictest_raw(rules) * _CLEAR_SHARE
-        self._raw = Persistence(rules.link_errors.raw_hold, rules.link_errors.samples)
+        self._raw = Persistence()
 
     def parts(self) -> dict[str, Part]:
         runs = {x.counter: each for x, each in zip(MEASURES, self._runs, strict=True)}
@@ -280,13 +276,14 @@ class LinkErrorsDetector(Detector):
                     yield _Excess(True, ratio / limit, port, ratio, limit, since, "", evidence)
 
     def _update_raw(self, step: Step, sample: ErrorSample, latest: Floats) -> None:
-        high = latest > self._may_be_over
+        high = latest > step.readings.limits("raw") * _CLEAR_SHARE
         if not anywhere(high) and not largest(self._raw.credit) > 0:
             return
         steady, over = step.steady(sample), np.zeros_like(latest)
         ports = which(steady & high)
         over[ports] = latest[ports] / step.readings.limits("raw")[ports]
-        self._raw.update(
+        rule = step.rules.every.link_errors
+        self._raw.needs(rule.raw_hold, rule.samples).update(
             over > 1,
             steady,
             sample.span,

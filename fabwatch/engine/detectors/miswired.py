@@ -146,7 +146,7 @@ class MiswiredDetector(PortArrays, Detector):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._rule, self._circuit_settle = rules.miswired, rules.circuit.settle
-        self._disagreeing = Persistence(self._rule.disagree_for, _SAMPLES)
+        self._disagreeing = Persistence()
         self._cabling = IdentityWatcher()
         self._miswirings: list[Miswiring] = []
         self._since: dict[tuple[int, ...], float] = {}
@@ -196,6 +196,7 @@ class MiswiredDetector(PortArrays, Detector):
                 ratio = _to_far_end(step, ports)
                 self.agreed[ports] = (ratio > SAME_SPEED) & (ratio < 1 / SAME_SPEED)
                 slower[ports] = (ratio <= SAME_SPEED) & readings.not_down[ports]
+            self._disagreeing.needs(step.rules.every.miswired.disagree_for, _SAMPLES)
             self._disagreeing.update(slower, track.fresh, track.span, track.at)
         for port in which(self._disagreeing.active).tolist():
             yield Miswiring(

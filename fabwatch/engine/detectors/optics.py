@@ -14,7 +14,6 @@ from fabwatch.model.catalogue import split_lane
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
-from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
 from fabwatch.util.arrays import Bools, Floats, Indices, which
@@ -39,17 +38,15 @@ class _Fault(NamedTuple):
 class OpticsDetector(Detector):
     """Finds optical faults. `diagnosis` later names their causes from both ends' light."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rule, self._coherent = rules.optics, rules.coherent
+    def __init__(self) -> None:
         self._modules, self._hottest = IdentityWatcher(), np.zeros(0, np.float32)
         self._watched: dict[str, Persistence] = {}
         # Their sizes are degrees, or decibels from the baseline.
         self._episodes: dict[str, Episodes] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
-        rule = self._rule
-        codec.parts("watched", str, self._watched, lambda _: Persistence(rule.hold, rule.samples))
-        codec.parts("episodes", str, self._episodes, lambda _: Episodes(rule.recurs))
+        codec.parts("watched", str, self._watched, lambda _: Persistence())
+        codec.parts("episodes", str, self._episodes, lambda _: _episodes())
 
     def erase(self, ports: Indices) -> None:
         for part in (*self._watched.values(), *self._episodes.values()):
@@ -70,13 +67,13 @@ class OpticsDetector(Detector):
 
     def _faults(self, step: Step, name: str) -> list[_Fault]:
         if name not in self._watched:
-            self._watched[name] = Persistence(self._rule.hold, self._rule.samples)
+            self._watched[name] = Persistence()
         if name not in self._episodes:
-            self._episodes[name] = Episodes(self._rule.recurs)
+            self._episodes[name] = _episodes()
         watch, episodes = self._watched[name], self._episodes[name]
         watch.fit(len(step.wiring))
         watch.forget(step.renewed)
-        episodes.expire(step.now, step.renewed)
+        episodes.expire(step.rules, step.now, step.renewed)
         if step.readings.gauges[name].sampled or step.is_final:
             self._add_sample(step, name, watch, episodes)
         faults = [_Fault(x, name, watch.since.item(x)) for x in which(watch.active).tolist()]
@@ -86,25 +83,29 @@ class OpticsDetector(Detector):
         gauge, is_heat = step.readings.gauges[name], split_lane(name)[0] == HEAT
         bad, clears = (self._heat if is_heat else self._power)(step, name)
         holds = bad & (gauge.fresh if is_heat else step.light.levels[name].sampled)
+        watch.needs(step.rules.every.optics.hold, step.rules.every.optics.samples)
         watch.update(holds, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
         if step.is_final:  # A port's last sample may have come in an earlier step.
             watch.force(which(bad & (watch.credit > 0) & step.readings.final))
         episodes.end(lambda x: clears(x) & ~bad[x])
         if (ports := which(holds)).size:
             sizes = np.abs((gauge.value if is_heat else step.light.levels[name].change)[ports])
-            episodes.add(ports, gauge.at[ports], gauge.span[ports], sizes, watch.active[ports])
+            episodes.add(
+                step.rules, ports, gauge.at[ports], gauge.span[ports], sizes, watch.active[ports]
+            )
         episodes.excuse(step.down_log.disturbed_at)
 
     def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
-        if self._modules.changed(step.wiring, step.readings.setting(_MAX_HEAT)):
-            self._hottest = heat_limit(step, self._rule.max_celsius)
+        if self._modules.changed(step.wiring, step.rules, step.readings.setting(_MAX_HEAT)):
+            self._hottest = heat_limit(step)
         over = gauge.value - self._hottest
         return over > 0, lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
 
     def _power(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         level, gauges = step.light.levels[name], step.readings.gauges
-        bad = level.change <= -self._rule.fade_db
+        rule = step.rules.every.optics
+        bad = level.change <= -rule.fade_db
         low, high = map(gauges.get, _limit_names(name))
         if name == OSNR:
             bad |= (gauges[name].value > 0) & (gauges[name].value < self._least_osnr(step))
@@ -112,11 +113,12 @@ class OpticsDetector(Detector):
             bad |= gauges[name].value < low.value
         if high:
             bad |= gauges[name].value > high.value
-        return bad, lambda x: level.sampled[x] & (level.change[x] > -self._rule.clear_db)
+        return bad, lambda x: level.sampled[x] & (level.change > -rule.clear_db)[x]
 
     def _least_osnr(self, step: Step) -> Floats:
-        is_slow = step.readings.gbps < self._coherent.osnr_from_gbps
-        return np.where(is_slow, np.float32(0), np.float32(self._coherent.osnr_db))
+        rule = step.rules.every.coherent
+        is_slow = step.readings.gbps < rule.osnr_from_gbps
+        return np.where(is_slow, np.float32(0), np.float32(rule.osnr_db))
 
     def _finding(self, step: Step, link: int, fault: _Fault) -> Finding:
         wiring, (port, name, since, recurs) = step.wiring, fault
@@ -126,7 +128,7 @@ class OpticsDetector(Detector):
         evidence: dict[str, object] = {"port": str(wiring.ports[port]), "lane": lane}
         evidence[value] = rounded(reading)
         if value == HEAT:
-            limit = float(heat_limit(step, self._rule.max_celsius, np.array([port]))[0])
+            limit = float(heat_limit(step, np.array([port]))[0])
             what = f"is at {reading:.1f} °C, against a limit of {limit:.0f} °C"
         else:
             change = float(step.light.levels[name].change[port])
@@ -136,7 +138,7 @@ class OpticsDetector(Detector):
                 what = _osnr_text(reading, change, self._least_osnr(step).item(port))
             elif reading <= DARK_DBM:
                 what = f"{_WORDS[value]} no light"
-            elif change <= -self._rule.clear_db:
+            elif change <= -step.rules.of(port).optics.clear_db:
                 what = f"{_WORDS[value]} {reading:.1f} dBm, {-change:.1f} dB less than it did"
         size = reading if value == HEAT else abs(change)
         if recurs:
@@ -161,6 +163,10 @@ class OpticsDetector(Detector):
         )
 
 
+def _episodes() -> Episodes:
+    return Episodes(lambda rules: rules.optics.recurs)
+
+
 def _osnr_text(osnr: float, change: float, least: float) -> str:
     if osnr < least:
         return f"has an OSNR of {osnr:.1f} dB, and needs {least:.0f} dB"
@@ -173,9 +179,10 @@ def _recurrence_text(value: str, recurs: Recurrence) -> str:
     return f"{_WORDS[value]} unsteady light: off by up to {recurs.peak:.1f} dB, {recurs.text}"
 
 
-def heat_limit(step: Step, otherwise: float, ports: Selection = slice(None)) -> Floats:
+def heat_limit(step: Step, ports: Selection = slice(None)) -> Floats:
     """Return each module's heat limit. Coherent modules run hotter, so they get no default."""
     stated = step.readings.latest(_MAX_HEAT)[ports]
+    otherwise = step.rules.at(ports).optics.max_celsius
     assumed = np.where(
         step.wiring.has_medium[Medium.COHERENT][ports], np.float32(np.nan), otherwise
     )

@@ -63,6 +63,7 @@ class PeerComparison:
         # The maximum may be only what is enabled, so a link that runs at it is still compared.
         suspect = compared & np.isnan(wiring.planned_gbps)
         suspect &= (speed < SAME_SPEED * speed[links].max(initial=0)) | (lanes == 1)
+        suspect[readings.rules.ignored] = False
         if not suspect.any():
             return []
         if self._cabling.changed(wiring):

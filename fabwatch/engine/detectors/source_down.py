@@ -120,7 +120,7 @@ class SourceDownDetector(Detector):
         heard = readings.heard[reporter]
         silence = step.now - np.maximum(heard, listening)
         silence[self._known_silent] = step.now - heard[self._known_silent]
-        quiet = which(silence > rule.node_silence)
+        quiet = step.rules.watched(which(silence > rule.node_silence))
         quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[reporter[quiet]]]
         quiet = quiet[step.now - heard[quiet] < self._rules.incident.forget_after]
         quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[reporter[quiet]]]
@@ -154,8 +154,13 @@ class SourceDownDetector(Detector):
         for subject, names, level in groups:
             tracks = {name: readings.counters.get(name) for name in names}
             stuck = {
-                name: which(
-                    track.saturated & step.wiring.current & ~readings.excluded & ~readings.ignored
+                name: step.rules.watched(
+                    which(
+                        track.saturated
+                        & step.wiring.current
+                        & ~readings.excluded
+                        & ~readings.ignored
+                    )
                 )
                 for name, track in tracks.items()
                 if track and anywhere(track.saturated)

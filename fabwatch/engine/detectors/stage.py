@@ -52,23 +52,23 @@ class DetectStage(Part):
         self._master_changes = MasterChanges()
         # The snapshot shows some of the state of these three.
         self._subnet_manager = SubnetManagerDetector(rules)
-        self._ber_drift = BerDriftDetector(rules)
+        self._ber_drift = BerDriftDetector()
         self._congestion = CongestionDetector(rules)
-        self.routing = RoutingDetector(rules)
+        self.routing, self.degraded = RoutingDetector(rules), DegradedDetector(rules)
         # To add a detector, add a row. They run in this order, and each sees the findings of
         # those above it. Checkpoints store the names, so do not change them.
         self.detectors: dict[str, Detector] = {
             "node_down": NodeDownDetector(rules),
-            "link_down": LinkDownDetector(rules),
+            "link_down": LinkDownDetector(),
             "vanished": VanishedDetector(rules),
             "subnet_manager": self._subnet_manager,
             "routing": self.routing,
             "flap": FlapDetector(rules),
-            "degraded": DegradedDetector(rules),
-            "gpu_fabric": GpuFabricDetector(rules),
-            "optics": OpticsDetector(rules),
+            "degraded": self.degraded,
+            "gpu_fabric": GpuFabricDetector(),
+            "optics": OpticsDetector(),
             "device_faults": DeviceFaultDetector(rules),
-            "link_errors": LinkErrorsDetector(rules),
+            "link_errors": LinkErrorsDetector(),
             "ber_drift": self._ber_drift,
             "signals": SignalsDetector(rules),
             "congestion": self._congestion,

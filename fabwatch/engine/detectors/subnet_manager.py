@@ -64,6 +64,7 @@ class SubnetManagerDetector(PortArrays, Detector):
         self.forget(step.recabled)
         yield from self._read_polls(step)
         waiting = {x for x in step.down_log.state.inactive if not step.readings.ignored[x]}
+        waiting = {x for x in waiting if not step.rules.ignores((x,))}
         unasked = set(waiting)
         subnets, missed = [], set[int | str]()
         for source, tracked in self._states.items():
@@ -142,7 +143,8 @@ class SubnetManagerDetector(PortArrays, Detector):
     def _has_timed_out(self, step: Step, link: int) -> bool:
         if step.readings.final[link]:
             return True
-        down_log, timeout = step.down_log, min(self._rule.init_timeout, self._rules.link_down.after)
+        down_log, own = step.down_log, step.rules.of(link)
+        timeout = min(self._rule.init_timeout, own.link_down.after)
         waited, ends = down_log.state.inactive[link], list(step.wiring.ends(link))
         # An adapter trains at power-on, and may answer its manager only once its driver loads.
         just_booted = waited.since - down_log.booted_at[
@@ -151,7 +153,7 @@ class SubnetManagerDetector(PortArrays, Detector):
             link in x.downs and x.restarted for x in down_log.restarts.outages.values()
         )
         if just_booted:
-            timeout = max(timeout, self._rules.link_down.after)
+            timeout = max(timeout, own.link_down.after)
         polled = step.readings.heard[ends].max() > -np.inf  # A log is silent until a change.
         return (waited.seen if polled else step.now) - waited.since >= 0.99 * timeout
 

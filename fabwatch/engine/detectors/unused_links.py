@@ -22,25 +22,24 @@ _SAMPLES = 3
 
 class UnusedLinks(Part):
     def __init__(self, rules: Rules) -> None:
-        self._rule, self._busy = rules.unused_link, rules.impact.busy
-        self._least_load = rules.imbalance.least_load
-        self._unused = Persistence(self._rule.hold, _SAMPLES, rules.imbalance.hold)
+        self._busy, self._unused = rules.impact.busy, Persistence()
 
     def parts(self) -> dict[str, Part]:
         return {"unused": self._unused}
 
     def update(self, step: Step, samples: LoadSamples, bundle: Indices) -> Bools:
         """Judge each bundle's links. Return both ends of those that look unused in this sample."""
-        wiring, readings, rule = step.wiring, step.readings, self._rule
+        wiring, readings, every = step.wiring, step.readings, step.rules.every
         live = (bundle > 0) & (wiring.climb >= 0) & (readings.working_gbps > 0)
         live &= samples.known & samples.known[wiring.far] & ~wiring.has_tier[Tier.FRONT_END]
         ports = which(live)
-        group = bundle[ports]
+        group, rules = bundle[ports], step.rules.at(ports)
+        rule = rules.unused_link
         loads = readings.smooth_load[ports], readings.smooth_load[wiring.far[ports]]
         size = np.bincount(group)[group]
         means = [(np.bincount(group, x)[group] - x) / np.maximum(size - 1, 1) for x in loads]
         mean = np.maximum(*means)
-        least = np.minimum(self._least_load, rule.least_total / np.maximum(size - 1, 1))
+        least = np.minimum(rules.imbalance.least_load, rule.least_total / np.maximum(size - 1, 1))
         is_loaded = mean >= least
         # The way back may carry only acknowledgements, so both are held against the busier way.
         out, back = (x < rule.idle_share * mean for x in loads)
@@ -60,6 +59,7 @@ class UnusedLinks(Part):
             holds[self._routable(step, ports[stopped])] = True
         judged[ports] = samples.fresh[ports] & (is_loaded | (np.maximum(*loads) > self._busy))
         fresh = samples.fresh
+        self._unused.needs(every.unused_link.hold, _SAMPLES, every.imbalance.hold)
         self._unused.update(holds & judged, judged, samples.spans, step.now, lambda x: fresh[x])
         self._unused.forget(which((self._unused.credit > 0) & ~live))
         holds |= holds[wiring.far]
@@ -70,12 +70,13 @@ class UnusedLinks(Part):
         load, busy_at = step.readings.smooth_load, step.placement.busy_at
         idle = (
             np.maximum(load[ports], load[step.wiring.far[ports]])
-            < self._rule.idle_share * self._busy
+            < step.rules.at(ports).unused_link.idle_share * self._busy
         )
         if anywhere(stopped := is_alone & idle):
             stopped[stopped] = self._stopped_mid_job(step, ports[stopped])
             times, own = np.sort(busy_at[ports[idle]]), busy_at[ports[stopped]]
-            first, last = (times.searchsorted(own + x * self._rule.hold) for x in (-0.5, 0.5))
+            hold = step.rules.at(ports[stopped]).unused_link.hold
+            first, last = (times.searchsorted(own + x * hold) for x in (-0.5, 0.5))
             stopped[stopped] = last - first <= 2  # Its own two ends.
         return stopped
 
@@ -83,9 +84,8 @@ class UnusedLinks(Part):
         """Whether ports fell silent while the jobs stayed the same. New flows are hashed anew."""
         stopped_at, jobs = step.placement.busy_at[senders], step.placement.traffic.jobs
         changes = np.sort([time for x in jobs for time in (x.started, x.ended)])
-        before, after = (
-            changes.searchsorted(stopped_at + x * self._rule.hold) for x in (-0.5, 0.5)
-        )
+        hold = step.rules.at(senders).unused_link.hold
+        before, after = (changes.searchsorted(stopped_at + x * hold) for x in (-0.5, 0.5))
         stopped: Bools = (stopped_at > -np.inf) & (before == after)
         return stopped
 
@@ -106,7 +106,8 @@ class UnusedLinks(Part):
     def findings(self, step: Step, bundle: Indices) -> Iterator[Finding]:
         """Report each unused link, or its switch if that has several."""
         wiring = step.wiring
-        by_link = {wiring.link_of.item(x): x for x in which(self._unused.active).tolist()}
+        unused = step.rules.watched(which(self._unused.active))
+        by_link = {wiring.link_of.item(x): x for x in unused.tolist()}
         ends = {
             x: wiring.node_of[[wiring.far[x], x]].tolist()  # The upper switch wins a tie.
             for x in by_link.values()

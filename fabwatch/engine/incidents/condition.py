@@ -49,7 +49,7 @@ class Visibility:
 
     def __init__(self, now: float, interval: float, readings: Readings) -> None:
         self._now, self._interval, self._readings = now, interval, readings
-        self.wiring = readings.wiring
+        self.wiring, self.rules = readings.wiring, readings.rules
 
     def last_seen(self, port: int) -> float:
         gauges = self._readings.gauges.values()
@@ -73,8 +73,9 @@ class Visibility:
         return self._readings.heard.item(port) > -math.inf and self.last_seen(port) < time
 
     def is_gone(self, port: int, forget_after: float) -> bool:
-        """Whether the port was replaced or excluded, or no source has read it for that long."""
+        """Whether the port was replaced, excluded or ignored, or has been unread for that long."""
         current = self.wiring.current[port] and not self._readings.are_ignored((port,))
+        current = current and not self._readings.rules.ignores((port,))
         return not (current and self._readings.seen_since(port, self._now - forget_after))
 
     def why_unseen(self, ends: Sequence[int]) -> str | None:

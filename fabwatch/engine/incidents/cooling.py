@@ -46,8 +46,7 @@ class Cooling(PortArrays):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__()
-        self._rule, self._max_celsius = rules.shared, rules.optics.max_celsius
-        self._clear_decades = rules.ber_drift.clear_decades
+        self._rule = rules.shared
         self._learnt_at = -np.inf
         self._places: dict[int, Subject] | None = None
         self._high_rise: float | None = None  # This step's 90th percentile, once it is needed.
@@ -109,11 +108,12 @@ class Cooling(PortArrays):
         is_general = place.type == "room" and self._follows_most_ports(finding)
         return is_overheating(finding) or (is_general and warns(finding))
 
-    def has_cooled(self, part: Subject, finding: Finding) -> bool:
+    def has_cooled(self, step: Step, part: Subject, finding: Finding) -> bool:
         """Whether heat caused it, and it is only waiting to clear."""
         if HEAT in finding.evidence:
             return finding.evidence.get("diagnosis") != Cause.OVERHEATING
-        is_back = _decades(finding, "latest_rise_decades") < self._clear_decades
+        rule = step.rules.of(finding.ports[0]).ber_drift
+        is_back = _decades(finding, "latest_rise_decades") < rule.clear_decades
         return is_back and part.type == "room"
 
     def is_warm(self, step: Step, part: Subject, findings: list[Finding]) -> bool:
@@ -157,7 +157,7 @@ class Cooling(PortArrays):
         wiring, celsius = step.wiring, step.readings.latest(HEAT)
         self.fit(len(wiring))
         # Where it was hot from the start, being near the limit is all there is to go by.
-        near_limit = heat_limit(step, self._max_celsius) - self._rule.warmer_by / 2
+        near_limit = heat_limit(step) - self._rule.warmer_by / 2
         is_warm = celsius >= np.fmin(self.usual_celsius + self._rule.warmer_by, near_limit)
         modules, warm = (
             np.bincount(wiring.node_of[each & wiring.current], minlength=len(wiring.nodes))

@@ -104,21 +104,19 @@ class _Direction(NamedTuple):
         return (0 if math.isnan(self.sent) else self.sent) - self.received
 
 
-def diagnose(
-    rule: OpticsRule, step: Step, is_apart_from_heat: Callable[[Subject], bool]
-) -> Iterator[Finding]:
+def diagnose(step: Step, is_apart_from_heat: Callable[[Subject], bool]) -> Iterator[Finding]:
     """Yield the step's findings, with a better cause and remedies for each hardware fault."""
     warnings = (x for x in step.findings if x.severity is not Severity.INFO)
     ends = [end for finding in warnings if is_hardware_fault(finding) for end in finding.ports]
     hot = set[int]()
     if ends and HEAT in step.readings.gauges:
         ports = np.array(ends)
-        over = step.readings.latest(HEAT)[ports] > heat_limit(step, rule.max_celsius, ports)
+        over = step.readings.latest(HEAT)[ports] > heat_limit(step, ports)
         hot = set(compress(ends, over))
     for finding in step.findings:
         if is_hardware_fault(finding):
             is_own = hot and HEAT not in finding.evidence and is_apart_from_heat(finding.subject)
-            finding = _explain(rule, step, finding, set() if is_own else hot)
+            finding = _explain(step, finding, set() if is_own else hot)
             finding = _tailor_to_link(step, finding)
         yield finding
 
@@ -129,7 +127,7 @@ def is_hardware_fault(finding: Finding) -> bool:
     return finding.kind.traits.physical and not is_known
 
 
-def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> Finding:
+def _explain(step: Step, finding: Finding, hot: set[int]) -> Finding:
     """Give a warning the cause and remedies that both ends' optics point to, if any."""
     if finding.severity is Severity.INFO:
         return finding
@@ -139,6 +137,7 @@ def _explain(rule: OpticsRule, step: Step, finding: Finding, hot: set[int]) -> F
     overheating = next(((Cause.OVERHEATING, end) for end in ends if end in hot), None)
     sent = {end: step.light.worst(TX, end) for end in ends}
     into = {end: _direction(step, end) for end in ends}
+    rule = step.rules.of(suspect).optics
     verdict = overheating or _verdict(rule, step, sent, list(into.values()), suspect)
     # A link that is down keeps its last light reading, which says nothing of a pulled cable.
     if not verdict or (verdict[0] is Cause.LOOSE_MODULE and not finding.kind.traits.may_be_loose):

@@ -217,6 +217,7 @@ class SharedCauses(Part):
         """Take out the members that their groups no longer explain. Return each one's group."""
         released: dict[Subject, Subject] = {}
         for part, group in list(self._groups.items()):
+            group.links = {x for x in group.links if not step.rules.ignores((x,))}
             held = [x for member in group.members for x in of_subject.get(member, ())]
             leaving = warning_subjects(held)
             # The others did not recover if they became this member's symptoms.
@@ -228,7 +229,7 @@ class SharedCauses(Part):
             if group.recovered_at and step.now - group.recovered_at >= self._rule.settle:
                 # A flap that is only fading is not still broken.
                 broken = (x for x in held if not is_quiet_flap(step, x, group.recovered_at))
-                leaving = {x.subject for x in broken if not self._cooling.has_cooled(part, x)}
+                leaving = {x.subject for x in broken if not self._cooling.has_cooled(step, part, x)}
                 group.links, group.outage, group.is_heat = set(), None, False
                 group.warned = [x for x in group.warned if x.subject not in leaving]
             elif group.is_heat:

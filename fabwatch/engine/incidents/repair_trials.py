@@ -74,8 +74,8 @@ class _Scope(NamedTuple):
 class _Faults:
     """Compares an incident's findings with the latest readings, as a repair is recorded."""
 
-    def __init__(self, rules: Rules, readings: Readings, light: OpticalLevels) -> None:
-        self._rules, self._readings, self._light = rules, readings, light
+    def __init__(self, readings: Readings, light: OpticalLevels) -> None:
+        self._rules, self._readings, self._light = readings.rules, readings, light
 
     def scope(self, incident: Incident, named: Collection[Port]) -> _Scope:
         """Split a shared incident: cover the named links, or else all that may now be repaired."""
@@ -119,10 +119,14 @@ class _Faults:
                     healthy[port] = healthy[port]._replace(raw_ber=evidence["baseline_ber"])
                     faulty[port] = faulty[port]._replace(raw_ber=evidence["raw_ber"])
                 change = evidence.get("light", {}).get(name, {}).get("rx_change_db") or 0
-                if change <= -self._rules.optics.changed_db and rx and port < rx.size:
+                if change <= -self._rules.of(port).optics.changed_db and rx and port < rx.size:
                     healthy[port] = healthy[port]._replace(rx_dbm=rx.baseline.item(port))
                     faulty[port] = faulty[port]._replace(rx_dbm=rx.baseline.item(port) + change)
         return healthy, faulty
+
+    def hold(self, incident: Incident) -> float:
+        """Return for how long an incident's links must be poor."""
+        return max(self._rules.of(port).ber_drift.hold for port in incident.lead.ports)
 
     def _is_faulty(self, findings: list[Finding]) -> bool:
         """Whether the latest readings still show the fault, or cannot show that it has gone."""
@@ -134,7 +138,7 @@ class _Faults:
         return any(
             now[port].gbps == 0
             or self._readings.presence.misses[port]
-            or worsening(self._rules, before._replace(gbps=expected), now[port])
+            or worsening(self._rules.of(port), before._replace(gbps=expected), now[port])
             for port, before in healthy.items()
         ) or any(
             x.evidence.get("diagnosis") in (Cause.OVERHEATING, Cause.DEAD_LANE)
@@ -167,7 +171,7 @@ class RepairTrials(Part):
         swapped: Collection[int],
     ) -> tuple[list[int], list[int]]:
         """Apply the commands. Return the ports just repaired, and those due for new baselines."""
-        faults = _Faults(self._rules, readings, light)
+        faults = _Faults(readings, light)
         self._begin_implicit_trials(now, faults, set(swapped))
         repaired: list[int] = []
         for command in commands:
@@ -223,7 +227,7 @@ class RepairTrials(Part):
                 trial = self._begin(now, incident, *faults.levels(parts))
                 trial.is_marked = is_marked
                 if not is_marked:  # It was poor until now, so there is nothing to wait for.
-                    trial.settled_at, trial.poor_for = now - 1, self._rules.ber_drift.hold
+                    trial.settled_at, trial.poor_for = now - 1, faults.hold(incident)
 
     def _begin(self, now: float, incident: Incident, healthy: _Levels, faulty: _Levels) -> _Trial:
         settled_at = now + max(self._rules.repair.settle, 2 * self._interval)
@@ -258,7 +262,7 @@ class RepairTrials(Part):
         ]
         poor = self._still_poor(step, trial)
         trial.poor_for = trial.poor_for + elapsed if poor else 0
-        is_lasting = trial.poor_for >= self._rules.ber_drift.hold
+        is_lasting = poor and trial.poor_for >= step.rules.of(poor.ports[0]).ber_drift.hold
         if poor and is_lasting and all(findings[x].kind is not poor.kind for x in relapses):
             relapses.append(len(findings))
             findings.append(poor)
@@ -325,9 +329,9 @@ class RepairTrials(Part):
         wiring, lead = step.wiring, trial.lead
         view = Visibility(step.now, step.interval, step.readings)
         for port, now in conditions(step.readings, np.fromiter(trial.healthy, np.intp)).items():
-            found = worsening(self._rules, trial.healthy[port], now)
+            found = worsening(step.rules.of(port), trial.healthy[port], now)
             faulty = trial.faulty.get(port, Condition())
-            if not found or worsening(self._rules, now, faulty):
+            if not found or worsening(step.rules.of(port), now, faulty):
                 continue
             if view.is_gone(port, self._rules.incident.forget_after):
                 continue

@@ -167,7 +167,7 @@ class Maintenance(PortArrays):
         for old, port in present.items():
             was, peer = peers[old], wiring.peer.item(port)
             is_unused = max(was, peer) < 0 and not before[old].gbps > 0
-            if is_unused or readings.are_ignored((port,)):
+            if is_unused or readings.are_ignored((port,)) or readings.rules.ignores((port,)):
                 continue
             link, name = wiring.link_of.item(port), wiring.link_name(port)
             links.add(link)
@@ -198,7 +198,7 @@ class Maintenance(PortArrays):
             if before.gbps > 0:
                 return _Outcome.MISSING, not_up
             return _Outcome.UNCHECKED, f"{not_up}, and was not up before"
-        if found := worsening(self._rules, before, now):
+        if found := worsening(view.rules.of(port), before, now):
             return _Outcome.WORSE, f"{view.wiring.link_name(port)} {found[1]}"
         is_read = view.last_seen(port) > -np.inf  # Many links are only ever read at one end.
         if is_read and (reason := view.why_unseen((port,)) or view.why_stale(port, since)):

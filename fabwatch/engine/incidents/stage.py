@@ -100,13 +100,15 @@ class TrackStage(Part):
 
     def _refine(self, step: Step, findings: list[Finding]) -> list[Finding]:
         """Pass the findings through each revision in turn. One that raises is skipped."""
-        maintenance, optics = self._controls.maintenance, self._rules.optics
+        maintenance = self._controls.maintenance
         revisions: dict[str, Callable[[list[Finding]], Iterable[Finding]]] = {
-            "diagnosis": lambda _: diagnose(optics, step, self._shared_causes.is_apart_from_heat),
+            "diagnosis": lambda _: diagnose(step, self._shared_causes.is_apart_from_heat),
             "isolation": lambda x: _unless_isolated(step, x),
             "maintenance": lambda x: maintenance.drop_in_maintenance(step.now, x, self._is_open),
             "reboots": lambda x: self._reboots.excuse(step, x),
             "symptoms": lambda x: self._symptoms.take_explained(step, x),
+            # Only now, so that what an ignored link causes elsewhere is not blamed on another.
+            "ignored links": lambda x: _unless_ignored(step, x),
             "grouping": lambda x: self._shared_causes.group(step, with_stuck_links(x)),
             "devices": lambda x: under_device_faults(self._rules.logs, step, x),
             "evidence": self._symptoms.add_evidence,
@@ -115,7 +117,7 @@ class TrackStage(Part):
         }
         for name, revision in revisions.items():
             findings = self._failures.revise(step.now, name, revision, findings)
-        return findings
+        return _unless_ignored(step, findings)  # The later revisions add findings.
 
     def _is_open(self, finding: Finding) -> bool:
         return self._tracker.is_open(self._shared_causes.group_of(finding.subject), finding.kind)
@@ -126,6 +128,24 @@ def _unless_isolated(step: Step, findings: list[Finding]) -> list[Finding]:
     if not (isolated := step.readings.isolated.keys()):
         return findings
     return [x for x in findings if not (x.kind.traits.physical and isolated >= set(x.ports))]
+
+
+def _unless_ignored(step: Step, findings: list[Finding]) -> list[Finding]:
+    """Drop the faults of ignored links, and take those links out of wider faults."""
+    if not step.rules.ignored.size:
+        return findings
+    kept = []
+    for finding in findings:
+        if step.rules.ignores(finding.scope) and not finding.kind.traits.blind_spot:
+            continue
+        ports = tuple(x for x in finding.ports if not step.rules.ignores((x,)))
+        subject = finding.subject
+        if isinstance(subject.name, int) and step.rules.ignores((subject.name,)):
+            if not ports:  # It is evidence for a fault that was dropped.
+                continue
+            subject = step.subject(ports[0])
+        kept.append(replace(finding, subject=subject, ports=ports))
+    return kept
 
 
 def _reindexed(index: PortIndex, incident: Incident) -> Incident:

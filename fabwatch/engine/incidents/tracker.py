@@ -22,6 +22,7 @@ from fabwatch.model.wiring import Wiring
 
 LINK_GONE = "its link was removed, or is no longer monitored"
 _NO_NEWS = "only a log showed it, and nothing has shown the device working since"
+_IGNORED = "an override in the config now ignores it"
 _RECABLED = "its link was cabled elsewhere"
 
 
@@ -279,6 +280,12 @@ class IncidentTracker(Part):
         was = before.severity if before and before.resolved_at is None else None
         unverified = self._why_unverified(step, record)
         self._drop_stopped(now, record, unverified)
+        if (
+            before
+            and not (record.live or before.cleared_at)
+            and step.rules.ignores(before.lead.scope)
+        ):
+            before, record.held, unverified = replace(before, mitigated=False), {}, _IGNORED
         ranked = sorted(
             record.held.values(), key=lambda held: (held[0].rank[0], held[1] != now, held[0].rank)
         )

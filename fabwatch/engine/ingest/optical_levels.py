@@ -11,7 +11,6 @@ from fabwatch.engine.ingest.counters import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.catalogue import split_lane
-from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Medium
 from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
@@ -68,8 +67,8 @@ class Level(PortArrays):
 
 
 class OpticalLevels(Part):
-    def __init__(self, rule: OpticsRule, interval: float) -> None:
-        self._rule, self._interval = rule, interval
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
         self.levels: dict[str, Level] = {}  # By gauge.
         self._of_value: dict[str, list[Level]] = {}
 
@@ -104,7 +103,7 @@ class OpticalLevels(Part):
                 # State is polled apart from light, so a bounce can show as darkness on a live link.
                 settled = usable.copy()
                 settled[dark] &= down_log.disturbed_at[dark] < gauge.at[dark] - self._interval
-            level.add(split_lane(name)[0], gauge, settled, self._rule.changed_db)
+            level.add(split_lane(name)[0], gauge, settled, readings.rules.every.optics.changed_db)
 
     def changes(self, value: str, port: int) -> list[float]:
         """Return each known lane's change from its baseline, in decibels."""

@@ -17,6 +17,7 @@ from fabwatch.model.actions import Action, ActionState, ActionVerb
 from fabwatch.model.batch import Batch
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.rules import Rules
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import (
@@ -57,7 +58,7 @@ class Readings(Samples):
 
     def __init__(self, rules: Rules, interval: float) -> None:
         super().__init__(rules, interval)
-        self._speeds = IdentityWatcher()
+        self.rules, self._speeds = LinkRules(rules), IdentityWatcher()
         self._limits: dict[str, Floats] = {}
         self.isolated: dict[int, float] = {}  # Both ends of each isolated link, and since when.
         self.restored: list[
@@ -90,6 +91,10 @@ class Readings(Samples):
                 ratio[unknown] = self._raw_ber[unknown]
             self._raw_ber = ratio
 
+    def use_rules(self, rules: LinkRules) -> None:
+        if rules is not self.rules:
+            self.rules, self._limits = rules, {}
+
     def isolate(self, actions: Iterable[Action], busy_at: Doubles) -> None:
         """Take the isolated links to carry nothing, though some stay up. Call it after `add`."""
         self.isolated, self.restored, known_by = {}, [], self._restored_by
@@ -118,7 +123,7 @@ class Readings(Samples):
         """Each port's "raw", "effective" or "symbol" error limit."""
         if measure not in self._limits:
             links = self.wiring, self.gbps, self.latest("lanes")
-            self._limits[measure] = error_limits(self._rules, *links, measure)
+            self._limits[measure] = error_limits(self.rules, *links, measure)
         return self._limits[measure]
 
     def seen_since(self, port: int, time: float) -> bool:

@@ -15,6 +15,7 @@ from fabwatch.engine.ingest.cabling_changes import CablingChanges
 from fabwatch.engine.ingest.circuits import CircuitChanges
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.hardware_changes import HardwareChanges, Speeds, new_adapters
+from fabwatch.engine.ingest.link_classes import LinkClasses
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.link_types import LinkTypes
 from fabwatch.engine.ingest.logs.logs import Logs
@@ -51,9 +52,14 @@ class Ingested(NamedTuple):
 
 class IngestStage(Part):
     def __init__(
-        self, rules: Rules, interval: float, controls: Controls, failures: StageFailures
+        self,
+        rules: Rules,
+        interval: float,
+        classes: LinkClasses,
+        controls: Controls,
+        failures: StageFailures,
     ) -> None:
-        self._rules, self._interval = rules, interval
+        self._rules, self._interval, self._classes = rules, interval, classes
         self._controls, self._failures = controls, failures
         self.index = PortIndex()
         self._wiring = self.index.wiring()  # As of the last step.
@@ -63,7 +69,7 @@ class IngestStage(Part):
         self._logs = Logs(rules, self.index)
         self._down_log = LinkDownLog(rules, interval)
         self._placement = Placement(rules, interval, self._wiring)
-        self._light = OpticalLevels(rules.optics, interval)
+        self._light = OpticalLevels(interval)
         self._features = OutlierFeatures(rules.outlier)
         self._cabling_changes = CablingChanges(rules.incident.forget_after)
         self._hardware_changes = HardwareChanges()
@@ -136,6 +142,7 @@ class IngestStage(Part):
         old_modules = readings.inventory.update(selected)
         self._link_types.forget_modules(list(old_modules))
 
+        readings.use_rules(self._classes.update(readings))
         applied = controls.apply(now, inputs, readings, self._light, old_modules)
         recabled = self._recabled(old_wiring, wiring)
         renewed = _with_links(wiring, recabled, [*old_modules, *applied.repaired, *applied.proven])

@@ -17,7 +17,6 @@ from fabwatch.engine.detectors.slow_links import MIN_PEERS
 from fabwatch.engine.detectors.source_down import clear_counters
 from fabwatch.model.finding import Finding
 from fabwatch.model.remedy import Remedy, Target, Verb, at_port
-from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring, name_pattern
 from fabwatch.offline.audit.data import AuditData, Check, listed
 from fabwatch.util.arrays import Bools, Floats, Indices
@@ -27,7 +26,7 @@ _USUAL_SHARE = 0.4  # Of peers. On a neglected fabric, complete nodes can be a m
 _BY_DESIGN = 0.6  # Several leaves with this share of the usual uplinks were built that way.
 
 
-def raw_ber(rules: Rules, data: AuditData) -> Iterator[Finding]:
+def raw_ber(data: AuditData) -> Iterator[Finding]:
     """Check lifetime raw BER, since a single reading gives the detectors no increments."""
     if data.watched:
         return
@@ -36,7 +35,7 @@ def raw_ber(rules: Rules, data: AuditData) -> Iterator[Finding]:
         bits = np.where(bits > 0, bits, data.bit_rate * data.seconds)
     corrected = np.fmax(data.lifetime["corrected_bits"], data.lifetime["corrected_codewords"])
     ratio = corrected / np.where(bits > 0, bits, np.nan)
-    limit = _limits(rules, data, "raw")
+    limit = _limits(data, "raw")
     over = np.flatnonzero(ratio > limit)
     for link, port in {int(wiring.link_of[x]): x for x in over[np.argsort(ratio[over])]}.items():
         yield data.finding(
@@ -49,9 +48,9 @@ def raw_ber(rules: Rules, data: AuditData) -> Iterator[Finding]:
         )
 
 
-def _limits(rules: Rules, data: AuditData, measure: str) -> Floats:
+def _limits(data: AuditData, measure: str) -> Floats:
     gbps, lanes = (x.astype(np.float32) for x in (data.bit_rate / 1e9, data.gauge("lanes")))
-    return error_limits(rules, data.wiring, gbps, lanes, measure)
+    return error_limits(data.snapshot.rules, data.wiring, gbps, lanes, measure)
 
 
 def shut_down(data: AuditData) -> Iterator[Finding]:
@@ -74,7 +73,7 @@ def shut_links(data: AuditData) -> list[int]:
     return sorted(set(wiring.link_of[shut & wiring.current].tolist()))
 
 
-def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[Finding]:
+def lifetime_errors(data: AuditData) -> Iterator[Finding]:
     """Check lifetime error counts. They have no dates, so divide by all the bits received."""
     wiring = data.wiring
     bits = 8 * np.nan_to_num(data.lifetime["rx_bytes"])
@@ -83,8 +82,8 @@ def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[Finding]:
     worst: dict[int, Finding] = {}
     for measure in MEASURES:
         counts, full = data.lifetime[measure.counter], data.saturated[measure.counter]
-        limit = _limits(rules, data, measure.limit)
-        ports = np.flatnonzero(counts >= rules.audit.errors)
+        limit = _limits(data, measure.limit)
+        ports = np.flatnonzero(counts >= data.snapshot.rules.every.audit.errors)
         over = poisson_lower(counts[ports].astype(np.float32)) > limit[ports] * bits[ports]
         for port in ports[over | full[ports]].tolist():
             link, count = int(wiring.link_of[port]), int(counts[port])
@@ -101,14 +100,16 @@ def lifetime_errors(rules: Rules, data: AuditData) -> Iterator[Finding]:
     yield from worst.values()
 
 
-def lifetime_downs(rules: Rules, data: AuditData) -> Iterator[Finding]:
+def lifetime_downs(data: AuditData) -> Iterator[Finding]:
     """Check lifetime downs beyond those of the node's other links, which share its restarts."""
     wiring, downs = data.wiring, data.lifetime["link_downs"]
     either = np.fmax(downs, downs[wiring.far])
     since_clear = data.seconds is not None and not data.watched
-    minimum = 1 if since_clear else rules.audit.extra_downs
     verbs = Verb.CLEAR_AND_WATCH, Verb.RESEAT_CABLE, Verb.REPLACE_CABLE
-    for link in wiring.links[either[wiring.links] >= minimum].tolist():
+    for link in wiring.links[either[wiring.links] >= 1].tolist():
+        minimum = 1 if since_clear else data.snapshot.rules.of(link).audit.extra_downs
+        if either[link] < minimum:
+            continue
         usual = 0.0
         for end in wiring.ends(link):
             ports = wiring.ports_of(wiring.node_of[end])
@@ -138,7 +139,7 @@ def with_saturated(data: AuditData, counts: list[Finding]) -> Iterator[Finding]:
             yield replace(finding, summary=summary, remedies=remedies)
         else:
             yield finding
-    if ports := np.flatnonzero(stuck).tolist():
+    if ports := data.snapshot.rules.watched(np.flatnonzero(stuck)).tolist():
         yield data.finding(
             Check.SATURATED,
             len(ports),
@@ -205,7 +206,9 @@ def short_of_uplinks(data: AuditData, reported: Bools) -> Iterator[Finding]:
 
 def _live(data: AuditData) -> Bools:
     up, wiring = data.gauge("up"), data.wiring
-    return np.not_equal(np.fmin(up, up[wiring.far]), 0)
+    live: Bools = np.not_equal(np.fmin(up, up[wiring.far]), 0)
+    live[data.snapshot.ignored] = True  # No node is short of an ignored link.
+    return live
 
 
 def _peers(wiring: Wiring, nodes: Indices, pool_the_rest: bool) -> Iterator[list[int]]:

@@ -95,7 +95,8 @@ def audit(
     rules: Rules, data: AuditData, selector: NodeSelector, warnings: Sequence[str] = ()
 ) -> dict[str, Any]:
     wiring = data.wiring
-    findings = sorted(_entries(rules, data), key=lambda each: each.rank)
+    entries = (x for x in _entries(data) if not _is_ignored(data, x))
+    findings = sorted(entries, key=lambda each: each.rank)
     findings = [
         each
         for each in findings
@@ -124,13 +125,17 @@ def audit(
     ]
     # The rest are empty ports.
     links = [x for x in in_scope if wiring.peer[x] != NO_PEER or up[x] != 0 or x in against]
+    ignored = [x for x in links if data.snapshot.rules.ignores((x,))]
+    links = [x for x in links if not data.snapshot.rules.ignores((x,))]
     busy = np.nan_to_num(data.under_traffic(rules))
-    cables = [_cable(rules, data, link, against.get(link, []), silent, busy) for link in links]
+    cables = [_cable(data, link, against.get(link, []), silent, busy) for link in links]
     verdicts = Counter(cable["verdict"] for cable in cables)
     unknowns = gaps_among(warnings)
     if verdicts[UNPROVEN] or not cables:
         unproven = f"too little evidence on {plural(verdicts[UNPROVEN], 'cable')}"
-        unknowns.insert(0, unproven if cables else "no link is up")
+        unknowns.insert(
+            0, unproven if cables else "every link is ignored" if ignored else "no link is up"
+        )
     checks = {each.check for each in findings}
     routes = data.routes and routes_json(
         data.routes, Check.ROUTING in checks, Check.SUBNET_MANAGER not in checks
@@ -140,15 +145,16 @@ def audit(
     has_faults = bool(verdicts[FAIL]) or any(not each.links for each in findings)
     return {
         **verdict_json(has_faults, unknowns),
-        "cannot_show": list(_cannot_show(data, links, sorted(set(in_scope) - set(links)))),
+        "cannot_show": list(_cannot_show(data, links, sorted(set(in_scope) - {*links, *ignored}))),
         "caution": CAUTION
         if any(x.check not in _REPAIRED_WITHOUT_DOWNTIME for x in findings)
         else None,
         "findings": [each.to_json(wiring) for each in findings],
         "verdicts": {verdict: verdicts[verdict] for verdict in (PASS, FAIL, UNPROVEN)},
         "cables": cables,
+        "ignored": list(map(wiring.link_name, ignored)),
         "routes": routes,
-        "warnings": list(warnings),
+        "warnings": [*warnings, *data.snapshot.rules.unmatched()],
     }
 
 
@@ -205,7 +211,7 @@ def cabling(data: AuditData) -> Topology:
     return Topology(wiring.nodes, tuple(links))
 
 
-def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
+def _entries(data: AuditData) -> Iterator[_Entry]:
     yield from (detected := list(_detected(data)))
     for finding, fault in data.route_faults:  # The tables are at fault, so no cable fails by these.
         ends = np.union1d(fault.sources, fault.destinations).tolist()
@@ -213,7 +219,7 @@ def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
     # A count of errors adds nothing to a link whose errors or other faults were detected.
     faulty = {x.links for x in detected if x.check in (Check.FAULT, Check.RAW_BER)}
     raw_ber, errors = (
-        [x for x in check(rules, data) if _links(data, x) not in faulty]
+        [x for x in check(data) if _links(data, x) not in faulty]
         for check in (checks.raw_ber, checks.lifetime_errors)
     )
     down = [link for x in detected if x.check is Check.LINK_DOWN for link in x.links]
@@ -223,9 +229,17 @@ def _entries(rules: Rules, data: AuditData) -> Iterator[_Entry]:
         *(() if data.partial else checks.short_of_uplinks(data, reported)),
         *checks.shut_down(data),
         *raw_ber,
-        *checks.with_saturated(data, [*errors, *checks.lifetime_downs(rules, data)]),
+        *checks.with_saturated(data, [*errors, *checks.lifetime_downs(data)]),
     ):
         yield _Entry(finding.evidence["check"], finding, _links(data, finding))
+
+
+def _is_ignored(data: AuditData, entry: _Entry) -> bool:
+    """Whether it is about ignored links only, or about nodes that have no others."""
+    wiring = data.wiring
+    named = entry.finding.evidence.get("nodes", ()) if "check" in entry.finding.evidence else ()
+    nodes = np.array([wiring.node_index[x] for x in named], np.intp)
+    return data.snapshot.rules.ignores(entry.links or wiring.ports_of_all(nodes).tolist())
 
 
 def _detected(data: AuditData) -> Iterator[_Entry]:
@@ -308,7 +322,7 @@ def _links(data: AuditData, finding: Finding) -> tuple[int, ...]:
 
 
 def _cable(
-    rules: Rules, data: AuditData, link: int, against: list[_Entry], silent: set[int], busy: Doubles
+    data: AuditData, link: int, against: list[_Entry], silent: set[int], busy: Doubles
 ) -> dict[str, Any]:
     wiring, ends = data.wiring, list(data.wiring.ends(link))
     # In a trace, what was counted before the test is not held against a cable.
@@ -324,8 +338,8 @@ def _cable(
     if unread := [end for end in ends if all(np.isnan(each[end]) for each in read)]:
         where = f" at {wiring.ports[unread[0]]}" if unread != ends else ""
         unknowns.append(f"no error counter was read{where}")
-    if seconds < rules.audit.under_traffic:
-        needed = duration_text(rules.audit.under_traffic)
+    if seconds < (least := data.snapshot.rules.of(link).audit.under_traffic):
+        needed = duration_text(least)
         unknowns.append(f"{duration_text(seconds)} under traffic, of the {needed} needed")
     return {
         "a": wiring.ports[ends[0]].to_json(),

@@ -11,7 +11,6 @@ from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import COUNTERS
 from fabwatch.model.incident import IncidentJson, incident_key
 from fabwatch.model.names import links_of
-from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
 from fabwatch.store.records import Records
@@ -28,7 +27,7 @@ _NUMBER = re.compile(r"#?([0-9]{1,15})")
 
 
 def link(
-    rules: Rules, fabric: str, backend: Backend, snapshot: Snapshot, name: str, hours: float
+    fabric: str, backend: Backend, snapshot: Snapshot, name: str, hours: float
 ) -> LinkDetailJson:
     wiring, now, records = snapshot.wiring, snapshot.time, backend.records
     lead = find_link(snapshot, name, records)
@@ -48,7 +47,7 @@ def link(
         "state": link_state(snapshot, lead),
         "is_read": bool(is_read(snapshot)[lead]),
         "ends": [
-            _end(rules, snapshot, end, cast(HistoryJson, history))
+            _end(snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
         ],
         "incidents": incidents,
@@ -84,7 +83,7 @@ def find_link(snapshot: Snapshot, name: str, records: Records) -> int:
     return links.pop()
 
 
-def _end(rules: Rules, snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
+def _end(snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
     wiring, gauges = snapshot.wiring, snapshot.gauges
     columns = {**gauges, "load": snapshot.load, "stall": snapshot.stall}
     values = {name: rounded(value_at(column, port), 6) for name, column in columns.items()}
@@ -101,7 +100,9 @@ def _end(rules: Rules, snapshot: Snapshot, port: int, history: HistoryJson) -> L
             "rx_power_dbm": rounded(value_at(snapshot.rx_dbm_baseline, port)),
         },
         "limits": {
-            f"{x}_ber": rounded(error_limits(rules, wiring, gbps, lanes, x, np.array([port]))[0])
+            f"{x}_ber": rounded(
+                error_limits(snapshot.rules, wiring, gbps, lanes, x, np.array([port]))[0]
+            )
             for x in ("raw", "effective")
         },
         "counters": {x: rounded(value_at(snapshot.totals.get(x), port), 15) for x in COUNTERS},

@@ -39,7 +39,7 @@ def full_links(traffic: Traffic, was_root: Bools) -> tuple[Indices, Indices]:
     queued = full[_holds_back(traffic, full, load[full]) | marking]
     marking = np.isin(queued, full[marking])
     # A link that was full before is not what changed, if another on its switch filled up.
-    was_full = traffic.load_before[queued] >= traffic.rule.saturated
+    was_full = (traffic.load_before >= traffic.rule.saturated)[queued]
     beside_new = np.isin(traffic.sender[queued], traffic.sender[queued[~was_full]])
     queued = queued[marking | ~(was_full & beside_new)]
 
@@ -81,7 +81,9 @@ def _may_never_rest(traffic: Traffic, last_hops: Indices) -> list[int]:
     if not ticks:
         return []
     busy_for = traffic.load[last_hops] + rule.tick_uncertainty * traffic.stall[last_hops]
-    last_hops = last_hops[(busy_for >= rule.saturated) & traffic.is_new[last_hops]]
+    last_hops = last_hops[
+        (busy_for >= traffic.rule_at(last_hops).saturated) & traffic.is_new[last_hops]
+    ]
     last_hops = last_hops[ticks.at[traffic.port[last_hops]] > -np.inf]
     found, waiting = [], which(traffic.waiting)
     for root in last_hops[traffic.load_before[last_hops] > BUSY].tolist():
@@ -134,11 +136,11 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
 
 def _marks_stand_out(traffic: Traffic, full: Indices, load: Floats) -> Bools:
     """A healthy trunk can be nearly full, and mark whenever its flows' bursts meet."""
-    rule, marks = traffic.rule, traffic.marks[full]
+    rule, marks = traffic.rule_at(full), traffic.marks[full]
     is_pinned, rose = load >= _PINNED, traffic.load_before[full] < SLOWED * load
     marking: Bools = (marks >= rule.marks) & (traffic.to_host[full] | is_pinned | rose)
     if (marks >= rule.few_marks).any():
-        usual = max(rule.few_marks, rule.times_usual * _usual_marks(traffic, 0.5))
+        usual = np.maximum(rule.few_marks, rule.times_usual * _usual_marks(traffic, 0.5))
         marking |= (marks >= usual) & is_pinned
     return marking
 

@@ -42,10 +42,10 @@ class CongestionDetector(Waits, Detector):
 
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules.congestion)
-        self._root_lasts = Persistence(self._rule.hold, SAMPLES)
-        self._switch_lasts = Persistence(self._rule.hold, SAMPLES)
-        self._diffuse_lasts = Persistence(self._rule.hold, SAMPLES)
-        self._storms = Episodes(self._rule.storm_recurs)
+        self._root_lasts = Persistence()
+        self._switch_lasts = Persistence()
+        self._diffuse_lasts = Persistence()
+        self._storms = Episodes(lambda x: x.congestion.storm_recurs)
         self._roots: dict[int, Counter[Root]] = {}  # Each reported root's classifications so far.
         self._info_at: dict[Subject, float] = {}  # When diffuse stalls were last harmless.
 
@@ -121,22 +121,24 @@ class CongestionDetector(Waits, Detector):
         lasts.fit(self.size)
         if not ports.size and largest(lasts.credit) <= 0:
             return
-        rule, span = self._rule, np.full(self.size, step.interval, np.float32)
+        rule, span = step.rules.at(storms).congestion, np.full(self.size, step.interval, np.float32)
         # A missed sample leaves the last one in force, but is no more evidence.
         span[ports] = np.nan_to_num(sampled)
-        span[storms] *= max(1, rule.hold / max(rule.storm_hold, 1e-3))
+        span[storms] *= np.maximum(1, rule.hold / np.maximum(rule.storm_hold, 1e-3))
         holds = np.zeros(self.size, np.bool_)
         holds[ports] = True
         is_first = lasts.credit[ports] == 0
-        lasts.update(holds, ~holds, span, step.now)
+        lasts.needs(step.rules.every.congestion.hold, SAMPLES).update(holds, ~holds, span, step.now)
         lasts.since[ports[is_first]] = np.float64(step.now) - np.nan_to_num(sampled[is_first])
 
     def _add_storms(self, step: Step, storms: Indices) -> None:
-        self._storms.expire(step.now, step.renewed)
+        self._storms.expire(step.rules, step.now, step.renewed)
         self._storms.end(lambda ports: ~np.isin(ports, storms))
         if storms.size:
             at, span = np.full(len(storms), step.now), step.readings.spacing[storms]
-            self._storms.add(storms, at, span, np.ones_like(span), self._root_lasts.active[storms])
+            self._storms.add(
+                step.rules, storms, at, span, np.ones_like(span), self._root_lasts.active[storms]
+            )
         self._storms.excuse(step.down_log.disturbed_at)
 
     def _at_roots(self, traffic: Traffic, trees: list[Tree]) -> Iterator[Finding]:
@@ -148,6 +150,8 @@ class CongestionDetector(Waits, Detector):
             if not lasts.active[port := traffic.port.item(tree.root)]:
                 continue
             self.in_tree_at[traffic.port[tree.members]] = traffic.step.now
+            if not tree.is_switch and traffic.step.rules.ignores((port,)):
+                continue
             if tree.is_switch:
                 yield findings.at_root(traffic, [tree], lasts.since.item(port))
                 continue
@@ -170,7 +174,7 @@ class CongestionDetector(Waits, Detector):
 
         def is_shared(one: list[Tree], other: list[Tree]) -> bool:
             ends = [one[0].root, other[0].root]
-            if np.ptp(since[traffic.port[ends]]) > self._rule.storm_hold:
+            if np.ptp(since[traffic.port[ends]]) > traffic.rule_at(ends[0]).storm_hold:
                 return False
             if one[0].kind is other[0].kind is Root.PAUSE_STORM:
                 return storms > FEW

@@ -163,7 +163,9 @@ def _no_root(
     if is_hidden and not job:  # Some senders wait and most do not, so there is a root.
         some, every = traffic.hosts_by_job(traffic.sender[senders])
         is_timed = (traffic.measure[stalled] == Measure.SECONDS).all()
-        is_high = is_timed and blocked.expected >= STANDS_OUT * traffic.rule.stall
+        is_high = is_timed and blocked.expected >= STANDS_OUT * np.min(
+            traffic.rule_at(stalled).stall
+        )
         warns |= 2 * some.sum() < every.sum() and (is_high or slowdown > 1 - SLOWED)
     remedy = Remedy(Verb.CHECK_FABRIC_LOAD, Target("fabric", "the fabric"))
     affected = np.unique(traffic.port[stalled if stalled.size else crowded])
@@ -196,7 +198,8 @@ def _frame_rate(traffic: Traffic, stalled: Indices) -> float | None:
     if traffic.measure[worst] != Measure.FRAMES:
         return None
     bit_rate = traffic.step.readings.bit_rate.item(traffic.port.item(worst))
-    return float(traffic.stall.item(worst) * bit_rate / (traffic.rule.frame_share * MAX_PAUSE_BITS))
+    share = traffic.rule_at(worst).frame_share
+    return float(traffic.stall.item(worst) * bit_rate / (share * MAX_PAUSE_BITS))
 
 
 def _how_much(traffic: Traffic, stalled: Indices) -> str:
@@ -216,18 +219,18 @@ def _stall_evidence(traffic: Traffic, stalled: Indices) -> dict[str, object]:
 def _blocked(traffic: Traffic, stalled: Indices, quantile: float = 1) -> Range:
     """Estimate the true share of time stalled. A tick may be wrong in either direction."""
     one = stalled.item(traffic.stall[stalled].argsort()[int(quantile * (len(stalled) - 1))])
-    rule, stall, slowdown = traffic.rule, traffic.stall.item(one), traffic.slowdown(stalled)
+    rule, stall, slowdown = traffic.rule_at(one), traffic.stall.item(one), traffic.slowdown(stalled)
     low, expected, high = stall / 2, stall, stall * 1.25
     if traffic.measure[one] == Measure.FRAMES:
         unused = 1 - float(np.nan_to_num(traffic.load[one]))
         high = max(min(stall / rule.frame_share, unused), slowdown)
         expected = slowdown or min(stall, high / 2)
-        low = min(stall / rule.tick_uncertainty, expected / 2)
+        low = min(stall / traffic.rule.tick_uncertainty, expected / 2)
     elif traffic.measure[one] == Measure.TICKS and stall > 1.05:
-        low = stall / rule.tick_uncertainty
+        low = stall / traffic.rule.tick_uncertainty
         expected, high = max(low, slowdown), 1
     elif traffic.measure[one] == Measure.TICKS and stall < rule.stall:
-        high = stall * rule.tick_uncertainty
+        high = stall * traffic.rule.tick_uncertainty
         expected = min(high, max(stall, slowdown))
     return Range(*(min(share, _MAX_BLOCKED) for share in (low, expected, high)))
 

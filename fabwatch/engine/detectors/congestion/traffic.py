@@ -36,7 +36,7 @@ class Traffic:
     """
 
     step: Step
-    rule: CongestionRule
+    rule: CongestionRule  # A number that differs by link is an array by direction.
     port: Indices
     stall: Floats
     measure: Bytes
@@ -153,6 +153,11 @@ class Traffic:
             for each in (np.unique(hosts), everyone)
         )
         return some, every
+
+    def rule_at(self, directions: Indices | int) -> CongestionRule:
+        """Return `rule` for only these directions. Its `tick_uncertainty` is as configured."""
+        rules, ports = self.step.rules, self.port[directions]
+        return (rules.at(ports) if np.ndim(ports) else rules.of(int(ports))).congestion
 
     def egress(self, node: int) -> Indices:
         return which((self.sender == node) & self.can_queue)

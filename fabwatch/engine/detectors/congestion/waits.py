@@ -57,17 +57,19 @@ class Waits(PortArrays):
 
     def measure(self, step: Step) -> Traffic | None:
         """Take in this step's samples. Return None if no port waits or marks much."""
-        wiring, readings, rule = step.wiring, step.readings, self._rule_at_speed(step)
+        wiring, readings = step.wiring, step.readings
         self.fit(len(wiring))
         if self._cabling.changed(wiring):
             self._alone = which((wiring.peer == NO_PEER) & ~wiring.inside_host & wiring.current)
         self._smooth(step)
+        ports = np.concatenate([np.arange(self.size), self._alone])
+        rule = self._rule_at_speed(step, step.rules.at(ports).congestion)
         load = self._directed(readings.smooth_load, self.received)
         stall, measure = self._stalls(step)
         waiting = (measure != Measure.TICKS) & (stall >= MEMBER * rule.stall)
         usual: Floats | float = 0
         if anywhere(doubtful := measure != Measure.SECONDS):
-            in_tree = self.in_tree_at > step.now - rule.hold - step.interval
+            in_tree = self.in_tree_at > step.now - step.rules.every.congestion.hold - step.interval
             typical = doubtful & ~self._directed(in_tree, in_tree)
             usual = self._usual.update(stall, load, typical, step.interval)
             waiting |= doubtful & (stall >= usual) & (stall >= rule.stall / rule.tick_uncertainty)
@@ -81,7 +83,7 @@ class Waits(PortArrays):
         return Traffic(
             step,
             rule,
-            port=np.concatenate([np.arange(self.size), self._alone]),
+            port=ports,
             stall=stall,
             measure=measure,
             waiting=waiting,
@@ -120,7 +122,7 @@ class Waits(PortArrays):
         return np.concatenate([sent, received[self._alone]]) if self._alone.size else sent
 
     def _smooth(self, step: Step) -> None:
-        readings = step.readings
+        readings, hold = step.readings, step.rules.every.congestion.hold
         self.stall = self.stall.copy()  # Snapshots hold the old one.
         averages = {"tx_stall_seconds": self.stall, "tx_pause_seconds": self.pause_sent}
         if self._alone.size:
@@ -132,13 +134,13 @@ class Waits(PortArrays):
                     share = np.minimum(share * 8 / readings.bit_rate, np.float32(1))
                 smooth(average, share, track.span, LOAD_SMOOTHING)
                 # A port that is blind or silent is not known to be stalled any more.
-                if step.now - smallest(track.at) > self._rule.hold or anywhere(track.saturated):
-                    max_age = np.maximum(self._rule.hold, SAMPLES * readings.spacing)
+                if step.now - smallest(track.at) > np.min(hold) or anywhere(track.saturated):
+                    max_age = np.maximum(hold, SAMPLES * readings.spacing)
                     average[track.saturated | (step.now - track.at > max_age)] = np.nan
 
-    def _rule_at_speed(self, step: Step) -> CongestionRule:
+    def _rule_at_speed(self, step: Step, rule: CongestionRule) -> CongestionRule:
         """A tick may be the time of so many bits, so a faster fabric's is less certain still."""
-        rule, readings = self._rule, step.readings
+        readings = step.readings
         if rule.tick_uncertainty == 1 or "tx_wait_ticks" not in readings.counters:
             return rule
         if (times := largest(readings.bit_rate) / _TICK_BIT_RATE) < 1.5:
@@ -155,7 +157,8 @@ class Waits(PortArrays):
             in_ticks &= np.isnan(pauses)
         measure = self._directed(in_ticks, np.zeros_like(in_ticks)).astype(np.uint8)
         if any(signals) and has_nan(stall):
-            seconds = self._rule.frame_share * MAX_PAUSE_BITS / step.readings.bit_rate
+            share = step.rules.every.congestion.frame_share
+            seconds = np.float32(share * MAX_PAUSE_BITS) / step.readings.bit_rate
             unknown = np.full_like(seconds, np.nan)
             frames = self._either_end(step, *(x.rate * seconds if x else unknown for x in signals))
             measure[np.isnan(stall) & ~np.isnan(frames)] = Measure.FRAMES

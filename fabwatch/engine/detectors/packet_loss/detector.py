@@ -53,7 +53,7 @@ class PacketLossDetector(Detector):
             if ports.size:
                 losses.add(step, gaps.compare(step, ports, tx, rx))
                 if losses.size:
-                    losses.expire()
+                    losses.expire(step)
         return self._findings(step)
 
     def _findings(self, step: Step) -> Iterator[Finding]:

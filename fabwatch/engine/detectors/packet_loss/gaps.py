@@ -69,7 +69,8 @@ class Gaps(PortArrays):
         gap, skew = total - rx.total[far] * self._scale, (rx.at[far] - at).astype(np.float32)
         sent, grown = (total - self.sent[ports]).astype(np.float32), gap - self.gap[ports]
         seconds = (at - self.at[ports]).astype(np.float32)
-        afresh = ~(step.down_log.disturbed_at[ports] < self.at[ports] - self._rules.rates.settle)
+        settle = step.rules.at(ports).rates.settle
+        afresh = ~(step.down_log.disturbed_at[ports] < self.at[ports] - settle)
         # A source may repeat its last values, so wait until both ends have moved.
         due = ~afresh & (seconds > 0) & (sent > 0) & (skew - self.skew[ports] > -seconds)
         if (apart := which(np.abs(skew) > np.abs(self.skew[ports]) + step.interval / 2)).size:
@@ -93,7 +94,8 @@ class Gaps(PortArrays):
 
     def rises(self, step: Step, windows: Windows) -> tuple[Bools, Floats]:
         """Add the windows. Return where the gap has risen by more than noise, and that amount."""
-        rule, (ports, seconds, sent, missing, _) = self._rules.packet_loss, windows
+        ports, seconds, sent, missing, _ = windows
+        rule = step.rules.at(ports).packet_loss
         allowed = rule.share / 2 * sent + rule.packets * seconds
         excess = np.maximum(self.excess[ports] + missing - allowed, 0)
         surplus = np.maximum(self.surplus[ports] * _KEPT - missing - allowed, 0)
@@ -108,18 +110,18 @@ class Gaps(PortArrays):
             self.alike[ports[new]] = np.maximum(self.alike[ports[new]] + 2 * is_alike - 1, 0)
         bound = peak * np.float32(rule.timing)
         if anywhere(excess > bound):
-            noise = _TIMES_NOISE * self._noise_of(step.wiring, ports)
+            noise = _TIMES_NOISE * self._noise_of(step.wiring, ports, rule.timing)
             unsure = np.maximum(noise, _SKEW_NOISE * np.abs(self.skew[ports]))
             bound = np.maximum(bound, peak * unsure)
         rose = (excess > bound) & (missing > allowed)
         self.excess[ports] = np.where(rose, 0, excess)
         return rose, bound
 
-    def _noise_of(self, wiring: Wiring, ports: Indices) -> Floats:
+    def _noise_of(self, wiring: Wiring, ports: Indices, timing: float) -> Floats:
         """Return the noise of each link. One that has been lucky takes its peers' median."""
         noise = np.maximum(self.noise, self.noise[wiring.far])
         usual = np.zeros((2, CLASSES), np.float32)
-        is_apart = np.abs(self.skew[ports]) > self._rules.packet_loss.timing
+        is_apart = np.abs(self.skew[ports]) > timing
         for apart in (0, 1):  # Ends that are read together have far less.
             for each, peers in by_class(wiring, ports[is_apart == apart], 1):
                 usual[apart, each] = np.sort(noise[peers])[len(peers) // 2]

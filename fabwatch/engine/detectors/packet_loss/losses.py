@@ -77,7 +77,8 @@ class Losses(PortRows):
         self._follow_share(step, windows, known, rows)
         ready = rose[known] & (self.rises[rows] >= _RISES)
         ready |= self._is_steady(rows) & (self.missing[rows] > bound[known])
-        ready &= self.gaps.at[self.port[rows]] - self.first[rows] >= self._rules.packet_loss.hold
+        hold = step.rules.at(self.port[rows]).packet_loss.hold
+        ready &= self.gaps.at[self.port[rows]] - self.first[rows] >= hold
         if anywhere(ready := ready & ~self.reported[rows]):
             self._measure(rows[ready])
             self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[known[ready]])
@@ -150,14 +151,14 @@ class Losses(PortRows):
         return afresh
 
     def _is_loss(self, step: Step, rows: Indices, bound: Floats) -> Bools:
-        rule, gaps, readings = self._rules.packet_loss, self.gaps, step.readings
         ports, missing, share = self.port[rows], self.missing[rows], self.share[rows]
+        rule, gaps, readings = step.rules.at(ports).packet_loss, self.gaps, step.readings
         # One jump may be a wrong reading, so the other windows must show the loss without it.
         is_loss: Bools = missing - self.largest[rows] > self._from_timing(step, rows, bound)
         is_loss &= missing > 2 * (_counted(step, ports) - self.first_counted[rows])
         peers, agreed = self._peers_share(step, ports), gaps.agreed[ports]
         least = np.where(np.isnan(peers), rule.share_without_peers, rule.share_from_start)
-        least[agreed] = rule.share
+        least = np.where(agreed, rule.share, least)
         if gaps.unit == "bytes":  # Ends differ in which headers they count, most on small packets.
             least = np.where(agreed, rule.share_from_start, rule.share_without_peers)
             is_loss &= agreed | (readings.smooth_load[ports] > rule.load_for_bytes)
@@ -181,7 +182,7 @@ class Losses(PortRows):
         busier = np.minimum(gaps.rate[ports] / gaps.rate[far], _MAX_BUSIER)
         mirrored = 2 * busier * -self.missing_back[rows]
         # Where many other gaps rise too, the noise may add up like a random walk.
-        senders = np.count_nonzero(gaps.rate > self._rules.packet_loss.packets)
+        senders = np.count_nonzero(gaps.rate > step.rules.every.packet_loss.packets)
         wanders = np.count_nonzero((self.rises > 1) & ~self.reported) - 1 > _WANDERING * senders
         times = np.maximum(wanders * np.sqrt(self.windows[rows]), _RISES - 1)
         noise = np.where(self._is_steady(rows), bound, times * bound + self.first_fallen[rows])
@@ -190,7 +191,7 @@ class Losses(PortRows):
 
     def _peers_share(self, step: Step, ports: Indices) -> Floats:
         """Return the share that each port's busy peers commonly miss. NaN if it has none."""
-        wiring, rule = step.wiring, self._rules.packet_loss
+        wiring, rule = step.wiring, step.rules.every.packet_loss
         busy = which(self.gaps.rate * rule.share_without_peers > rule.packets)
         shares = np.full(len(ports), np.nan, np.float32)
         lately = np.maximum(self.missing / np.maximum(self.sent, 1), 0).astype(np.float32)
@@ -199,9 +200,9 @@ class Losses(PortRows):
             shares[peer_classes(wiring)[ports] == each] = usual.common
         return shares
 
-    def expire(self) -> None:
+    def expire(self, step: Step) -> None:
         """Forget what has stopped. Time counts only while the ends are compared."""
-        rule, quiet = self._rules.rates, self.gaps.at[self.port] - self.last
+        rule, quiet = step.rules.at(self.port).rates, self.gaps.at[self.port] - self.last
         apart = (self.last - self.first) / np.maximum(self.rises - 1, 1)
         longest = np.where(self.rises > 1, rule.memory, 2 * rule.quiet)
         longest = np.where(self.reported, np.maximum(rule.quiet, 2 * _RISES * apart), longest)

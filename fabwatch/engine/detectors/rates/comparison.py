@@ -77,14 +77,15 @@ class Peers:
     def usual(self, peers: Indices, rates: Rates) -> Usual:
         return usual_among(self._step.wiring, peers, rates(peers))
 
-    def limit(self, usual: Usual) -> float:
-        """Return the rate that stands out. The more the peers differ, the higher it is."""
-        rule = self._rules.rates
+    def limit(self, usual: Usual, ports: Indices) -> float:
+        """Return the rate that stands out at these ports. It is higher if the peers differ more."""
+        rule = self._step.rules.at(ports).rates
         # Of n log-normal rates, the common one is a standard deviation above the median, and the
         # highest about sqrt(2 ln n). The limit is one more.
         deviations = math.sqrt(2 * math.log(max(len(self._step.wiring), 2)))
         spread = (usual.common / usual.median) ** deviations if usual.median > 1e-9 else np.inf
-        return usual.common * min(max(spread, rule.times_usual), rule.most_times_usual)
+        times: float = np.minimum(np.maximum(spread, rule.times_usual), rule.most_times_usual)
+        return usual.common * times
 
     def job_limits(self, ports: Indices, since: Doubles, rates: Rates) -> Floats:
         """Return the rate at which each adapter stands out from those that share its traffic.
@@ -102,21 +103,22 @@ class Peers:
             rails, own_rails = self._names(peers), self._names(ports[own])
             groups = [(own[own_rails == rail], peers[rails == rail]) for rail in set(own_rails)]
             for chosen, alike in groups if job.assumed else [*groups, (own, peers)]:
-                limits[chosen] = np.maximum(limits[chosen], self._beside_others(alike, rates))
+                limit = self._beside_others(ports[chosen], alike, rates)
+                limits[chosen] = np.maximum(limits[chosen], limit)
         margin = 1.5 * max(rule.window, float(step.readings.spacing[ports].max()))
         slots = since // margin
         for slot in set(slots.tolist()):
             together = np.abs(slots - slot) <= 1
             if len(set(hosts[together].tolist())) >= rule.peers:
                 own, usual = slots == slot, self.usual(ports[together], rates)
-                limits[own] = np.maximum(limits[own], self.limit(usual))
+                limits[own] = np.maximum(limits[own], self.limit(usual, ports[own]))
         return limits
 
-    def _beside_others(self, peers: Indices, rates: Rates) -> float:
+    def _beside_others(self, ports: Indices, peers: Indices, rates: Rates) -> float:
         """Return a job's limit. The worst host is left out, as a small job has few others."""
         hosts = self._step.wiring.node_of[peers]
         others = peers[hosts != hosts[rates(peers).argmax()]] if peers.size else peers
-        return self.limit(self.usual(others, rates)) if others.size else 0
+        return self.limit(self.usual(others, rates), ports) if others.size else 0
 
     def _names(self, ports: Indices) -> NDArray[np.str_]:
         """The ports' names on their hosts. Adapters of one name are taken to be one rail."""
@@ -149,6 +151,7 @@ class Peers:
         wiring = self._step.wiring
         peers = self._of_class(peer_classes(wiring).item(port))
         peers = peers[wiring.link_of[peers] != wiring.link_of[port]]
-        as_large = np.sort(episodes.port[episodes.peak * self._rules.rates.times_usual > size])
+        times = self._step.rules.of(port).rates.times_usual
+        as_large = np.sort(episodes.port[episodes.peak * times > size])
         counts = as_large.searchsorted(peers, "right") - as_large.searchsorted(peers)
         return peers, counts.astype(np.float32)

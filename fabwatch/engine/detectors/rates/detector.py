@@ -73,10 +73,12 @@ class RatesDetector(Detector):
     def _of_counter(self, step: Step, history: RateHistory) -> Iterator[Finding]:
         rows = which(history.lasts | history.recurs)
         shared = defaultdict[Subject, list[tuple[int, Finding]]](list)
-        sharing = Counter(history.jobs.values())
+        sharing = Counter(job for x, job in history.jobs.items() if not step.rules.ignores((x,)))
         for row in rows[np.argsort(-history.level[rows], kind="stable")].tolist():
             port, finding = history.port.item(row), self._of_port(step, history, row)
             job = history.jobs.get(port)
+            if history.shared[row] and step.rules.ignores((port,)):
+                continue
             if history.shared[row] and (job is None or sharing[job] > 1):
                 subject = Subject("fabric", "fabric") if job is None else Subject("job", job)
                 shared[subject].append((port, finding))
@@ -122,9 +124,10 @@ class RatesDetector(Detector):
         remedies = at_port(wiring, port, *measure.verbs)
         if measure.packets and wiring.sprays[port]:  # In a cloud, the network is out of reach.
             remedies = at_port(wiring, port, Verb.CHECK_ADAPTER, Verb.REPLACE_INSTANCE)
+        rule = history.rule(step.rules.of(port))
         if not (warns := history.warns[row]):
-            is_slow = history.level[row] < history.rule.warn
-            limit = f"it passes {_rate_text(history.rule.warn)}" if is_slow else "it goes on"
+            is_slow = history.level[row] < rule.warn
+            limit = f"it passes {_rate_text(rule.warn)}" if is_slow else "it goes on"
             verb = Verb.CAPTURE_AGAIN if step.readings.final[port] else Verb.WATCH
             remedies = (Remedy(verb, remedies[0].target, limit),)
         ongoing = step.now - last <= GAP_INTERVALS * pause
@@ -140,15 +143,26 @@ class RatesDetector(Detector):
             evidence=evidence,
             magnitude=rate,
             harm=self._harm(
-                history, wiring.link_of.item(port), began if ongoing else None, rate, share
+                history,
+                rule.stall,
+                wiring.link_of.item(port),
+                began if ongoing else None,
+                rate,
+                share,
             ),
             last_seen_at=last,
         )
 
     def _harm(
-        self, history: RateHistory, link: int, since: float | None, rate: float, share: float
+        self,
+        history: RateHistory,
+        stall: Range | None,
+        link: int,
+        since: float | None,
+        rate: float,
+        share: float,
     ) -> TrafficEffect | None:
-        if stall := history.rule.stall:
+        if stall:
             # Events that come at random overlap, so the time held up never reaches all of it.
             blocked = Range.across(lambda seconds: -float(np.expm1(-rate * seconds)), stall)
             return TrafficEffect((link,), since, blocked=blocked, resends=True)

@@ -18,6 +18,7 @@ from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.counters import CounterRule
+from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY
@@ -73,12 +74,16 @@ class RateHistory(PortRows):
     def __init__(self, rules: Rules, measure: Measure) -> None:
         super().__init__()
         self._rules, self.measure = rules, measure
-        self.rule: CounterRule = getattr(rules.counter, measure.counter)
-        windows = rules.rates.recurs if self.rule.recurs is None else self.rule.recurs
-        self.episodes = Episodes(windows)
-        self._memory = max((each.within for each in windows), default=0)
+        self.episodes = Episodes(self._recurs)
         self._watched_since = np.inf
         self.jobs: dict[int, str] = {}  # Of the shared ports. A finding outlasts its job.
+
+    def rule(self, rules: Rules) -> CounterRule:
+        rule: CounterRule = getattr(rules.counter, self.measure.counter)
+        return rule
+
+    def _recurs(self, rules: Rules) -> tuple[EpisodeWindow, ...]:
+        return rules.rates.recurs if (own := self.rule(rules).recurs) is None else own
 
     def parts(self) -> dict[str, Part]:
         return {"episodes": self.episodes}
@@ -103,7 +108,7 @@ class RateHistory(PortRows):
             ports, opened, counts = self.port[rows], self.opened[rows], self.count[rows]
             closed = track.at[ports]
             rate = (counts / (closed - opened)).astype(np.float32)
-            rate[outages.on_own_link(self._rules, step, ports, opened)] = 0
+            rate[outages.on_own_link(step, ports, opened)] = 0
             self.rate[rows], self.count[rows] = rate, 0
             self._judge_windows(step, track, _Windows(rows, ports, opened, closed, counts, rate))
             self.opened[rows] = np.where((rate > 0) | (self.credit[rows] > 0), closed, np.nan)
@@ -112,28 +117,28 @@ class RateHistory(PortRows):
     def _judge_windows(self, step: Step, track: CounterTrack, windows: _Windows) -> None:
         rows, peers = windows.rows, Peers(self._rules, step, track)
         high, bad, burst = np.zeros((3, len(rows)), np.bool_)
-        over = windows.rate > self.rule.floor
-        if (floor := self.rule.sprayed_floor) is not None:
-            over = np.where(step.wiring.sprays[windows.ports], windows.rate > floor, over)
+        rules = step.rules.at(windows.ports)
+        rule = self.rule(rules)
+        over = _is_over(step, windows.ports, windows.rate, rule.floor, rule.sprayed_floor)
         # A stray count after a flood is not more of the flood.
-        over &= ~(windows.rate * self._rules.rates.times_usual < self.level[rows])
+        over &= ~(windows.rate * rules.rates.times_usual < self.level[rows])
         if anywhere(over):
             high[over], bad[over], burst[over] = self._compare(step, peers, windows.only(over))
-        self._learn(windows.only(~high & (windows.rate > 0)))
+        self._learn(step, windows.only(~high & (windows.rate > 0)))
         # While something disturbs the fabric, a window shows neither what is usual nor a recovery.
         unclear = np.zeros(len(rows), np.bool_)
         if self.measure.follows_outages and anywhere(some := (windows.rate > 0) & ~bad):
             ports, opened = windows.ports[some], windows.opened[some]
             unclear[some] = outages.elsewhere(self._rules, step, ports, opened + np.inf, opened)
-        self._remember(windows.only((windows.rate > 0) & ~unclear))
+        self._remember(step, windows.only((windows.rate > 0) & ~unclear))
         self.counted_at[rows[unclear]] = windows.closed[unclear]
         # A narrow counter can fill before the hold is over, and shows nothing after that. If this
         # run took it most of the way, the run is taken to go on.
         filled = track.saturated[windows.ports] & (self.credit[rows] > 0)
         if anywhere(filled):
             filled &= self.run_count[rows] > track.last[windows.ports] / 2
-            filled &= ~outages.on_own_link(self._rules, step, windows.ports, windows.opened)
-        self._add_credit(windows.only(~unclear | filled), (bad | filled)[~unclear | filled])
+            filled &= ~outages.on_own_link(step, windows.ports, windows.opened)
+        self._add_credit(step, windows.only(~unclear | filled), (bad | filled)[~unclear | filled])
         self.high_since[rows[~high & (self.credit[rows] == 0)]] = np.nan
         if anywhere(bad):
             self._add_bad(windows.only(bad))
@@ -145,15 +150,17 @@ class RateHistory(PortRows):
 
     def _compare(self, step: Step, peers: Peers, windows: _Windows) -> tuple[Bools, Bools, Bools]:
         """Return which windows are high, which of those are bad, and which of those are bursts."""
-        rows, ports, rate, rule = windows.rows, windows.ports, windows.rate, self._rules.rates
+        rows, ports, rate = windows.rows, windows.ports, windows.rate
+        rule = step.rules.at(self.port).rates
         age = (step.now - self.counted_at).astype(np.float32)
         levels = np.maximum(self.rate, self.mean * np.exp(-age / rule.learn_for))
         peaks = np.maximum(self.rate, self.peak * np.exp(-age / rule.quiet))
         usual, limit, burst_limit = np.full((3, len(rows)), np.nan, np.float32)
         for chosen, alike in peers.alike(ports):
             level = peers.usual(alike, lambda x: self.of(levels, x))
-            usual[chosen], limit[chosen] = level.common, peers.limit(level)
-            burst_limit[chosen] = peers.limit(peers.usual(alike, lambda x: self.of(peaks, x)))
+            usual[chosen], limit[chosen] = level.common, peers.limit(level, ports[chosen])
+            peak = peers.usual(alike, lambda x: self.of(peaks, x))
+            burst_limit[chosen] = peers.limit(peak, ports[chosen])
         self.usual[rows] = usual
         stands_out = (rate > limit) | self._has_risen(step, windows, usual)
         excessive = self._is_excessive(step, ports, rate)
@@ -183,7 +190,7 @@ class RateHistory(PortRows):
 
     def _has_risen(self, step: Step, windows: _Windows, usual: Floats) -> Bools:
         """Whether each rate is far above both the port's own past and its peers, if it has any."""
-        rule, rows = self._rules.rates, windows.rows
+        rule, rows = step.rules.at(windows.ports).rates, windows.rows
         is_known = self.learnt[rows] >= rule.learn_for
         # With no peers, there is only its silence until now to go by.
         was_silent = np.isnan(usual) & (self.learnt[rows] == 0)
@@ -193,10 +200,8 @@ class RateHistory(PortRows):
 
     def _is_excessive(self, step: Step, ports: Indices, rate: Floats) -> Bools:
         """Whether each rate is a fault whatever the peers count."""
-        rule = self.rule
-        excessive: Bools = rate > (np.inf if rule.always is None else rule.always)
-        if rule.sprayed_always is not None:
-            excessive = np.where(step.wiring.sprays[ports], rate > rule.sprayed_always, excessive)
+        rule = self.rule(step.rules.at(ports))
+        excessive = _is_over(step, ports, rate, rule.always, rule.sprayed_always)
         if rule.always_share is not None:
             excessive |= rate > rule.always_share * self.packet_rates(step, ports)
         return excessive
@@ -211,24 +216,26 @@ class RateHistory(PortRows):
             rates = np.fmax(rates, track.delta[ports] / track.span[ports])
         return np.where(load > impact.busy, rates, np.float32(np.nan))
 
-    def _remember(self, windows: _Windows) -> None:
-        rule, rows, rate = self._rules.rates, windows.rows, windows.rate
+    def _remember(self, step: Step, windows: _Windows) -> None:
+        rule, rows, rate = step.rules.at(windows.ports).rates, windows.rows, windows.rate
         age = np.maximum(windows.closed - self.counted_at[rows], 0)
         gained = rate * -np.expm1(-windows.seconds / rule.learn_for)
         self.mean[rows] = self.mean[rows] * np.exp(-age / rule.learn_for) + gained
         self.peak[rows] = np.maximum(self.peak[rows] * np.exp(-age / rule.quiet), rate)
         self.counted_at[rows] = windows.closed
 
-    def _learn(self, windows: _Windows) -> None:
+    def _learn(self, step: Step, windows: _Windows) -> None:
         rows, seconds = windows.rows, windows.seconds
-        self.learnt[rows] = np.minimum(self.learnt[rows] + seconds, self._rules.rates.memory)
+        memory = step.rules.at(windows.ports).rates.memory
+        self.learnt[rows] = np.minimum(self.learnt[rows] + seconds, memory)
         weight = np.minimum(seconds / self.learnt[rows], 1)
         self.past[rows] += (windows.rate - self.past[rows]) * weight
 
-    def _add_credit(self, windows: _Windows, bad: Bools) -> None:
+    def _add_credit(self, step: Step, windows: _Windows, bad: Bools) -> None:
         # A path's counter waits longer, so that the link which loses its packets is found first.
         samples = _SAMPLES + self.measure.end_to_end
-        share = np.minimum(windows.seconds * _SAMPLES / self._rules.rates.hold, 1) / samples
+        hold = step.rules.at(windows.ports).rates.hold
+        share = np.minimum(windows.seconds * _SAMPLES / hold, 1) / samples
         rows = windows.rows
         starting = bad & (self.credit[rows] == 0) & ~self.lasts[rows]
         self.began[rows[starting]] = windows.opened[starting]
@@ -246,7 +253,7 @@ class RateHistory(PortRows):
 
     def _confirm(self, step: Step, peers: Peers, windows: _Windows) -> None:
         """Report the ports whose bad windows have lasted."""
-        rows, rate, rule = windows.rows, windows.rate, self.rule
+        rows, rate, rule = windows.rows, windows.rate, self.rule(step.rules.at(windows.ports))
         lasts = self.credit[rows] > 0.99
         for each in which(lasts & ~self.lasts[rows]).tolist():
             lasts[each] = not self._may_be_chance(step, peers, rows[each], windows.seconds[each])
@@ -258,46 +265,50 @@ class RateHistory(PortRows):
             warns |= enough & self._is_excessive(step, windows.ports, rate)
         new = lasts & ~self.lasts[rows]
         for port, count in zip(windows.ports[new], windows.counts[new], strict=True):
-            self._drop_strays(port, count)
+            self._drop_strays(port, count / step.rules.of(port).rates.times_usual)
         self.lasts[rows] |= lasts
         self.warns[rows] |= warns
 
     def _may_be_chance(self, step: Step, peers: Peers, row: int, seconds: float) -> bool:
         """Whether a run of long samples may be separate bursts, such as the peers have."""
         port, windows = self.port.item(row), self.run_windows.item(row)
-        since = max(self._watched_since, step.now - self._memory)
+        rules = step.rules.of(port)
+        since = max(self._watched_since, step.now - self.episodes.memory(rules))
         size = self.run_count.item(row) / windows
         each = min(seconds * peers.bursts_per_second(self.episodes, port, size, since), 0.5)
-        return bool(each**windows * DAY / seconds > self._rules.rates.run_chance)
+        return bool(each**windows * DAY / seconds > rules.rates.run_chance)
 
-    def _drop_strays(self, port: int, count: float) -> None:
+    def _drop_strays(self, port: int, least: float) -> None:
         """Forget the far smaller bursts before a fault, which would make it seem to recur."""
         episodes = self.episodes
-        is_small = episodes.peak * self._rules.rates.times_usual < count
-        episodes.drop((episodes.port == port) & is_small)
+        episodes.drop((episodes.port == port) & (episodes.peak < least))
         if np.count_nonzero(episodes.port == port) < 2:
             episodes.recurring.pop(int(port), None)
 
     def _add_bursts(self, step: Step, peers: Peers, windows: _Windows) -> None:
-        rows, ports, episodes, rule = windows.rows, windows.ports, self.episodes, self.rule
-        episodes.add(ports, windows.closed, windows.seconds, windows.counts, self.lasts[rows])
+        rows, ports, episodes = windows.rows, windows.ports, self.episodes
+        episodes.add(
+            step.rules, ports, windows.closed, windows.seconds, windows.counts, self.lasts[rows]
+        )
         if not episodes.recurring:
             return
-        watched = min(max(step.now - self._watched_since, 1), self._memory)
         for row, port in zip(rows.tolist(), ports.tolist(), strict=True):
             if bursts := episodes.recurring.get(port):
+                rules = step.rules.of(port)
+                rule = self.rule(rules)
+                watched = min(max(step.now - self._watched_since, 1), episodes.memory(rules))
                 self.recurs[row] = (
                     self.recurs[row]
                     or self.lasts[row]
                     or bursts.episodes >= (rule.always_bursts or np.inf)
-                    or peers.chance_of_bursts(episodes, port, watched) < self._rules.rates.chance
+                    or peers.chance_of_bursts(episodes, port, watched) < rules.rates.chance
                 )
                 is_large = self.level[row] >= rule.warn and bursts.total >= rule.warn_count
                 self.warns[row] |= self.recurs[row] and is_large
 
     def _expire(self, step: Step, track: CounterTrack) -> None:
-        quiet, episodes = self._rules.rates.quiet, self.episodes
-        episodes.expire(step.now, step.renewed)
+        quiet, episodes = step.rules.at(self.port).rates.quiet, self.episodes
+        episodes.expire(step.rules, step.now, step.renewed)
         episodes.excuse(step.down_log.disturbed_at)
         if anywhere(self.lasts) or anywhere(self.recurs):
             # A counter that is stuck, or is no longer read, does not show that the fault is over.
@@ -313,3 +324,13 @@ class RateHistory(PortRows):
             self.jobs = {port: job for port, job in self.jobs.items() if job in jobs}
         if anywhere(old := self.counted_at < step.now - 2 * quiet):
             self.drop(old & ~self.lasts & ~self.recurs & (self.count == 0))
+
+
+def _is_over(
+    step: Step, ports: Indices, rate: Floats, limit: float | None, sprayed: float | None
+) -> Bools:
+    """Whether each rate is over its limit. An adapter that sprays may have a limit of its own."""
+    over: Bools = rate > (np.inf if limit is None else limit)
+    if sprayed is None:
+        return over
+    return np.where(step.wiring.sprays[ports] & ~np.isnan(sprayed), rate > sprayed, over)

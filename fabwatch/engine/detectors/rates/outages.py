@@ -17,19 +17,19 @@ class _Disruption(NamedTuple):
     job: PlacedJob | None  # The only job whose adapters notice it, if that is known.
 
 
-def on_own_link(rules: Rules, step: Step, ports: Indices, opened: Doubles) -> Bools:
+def on_own_link(step: Step, ports: Indices, opened: Doubles) -> Bools:
     """Whether each port's link was down in or just before the window that `opened` then."""
-    lately = step.down_log.disturbed_at[ports] > opened - rules.rates.settle
+    lately = step.down_log.disturbed_at[ports] > opened - step.rules.at(ports).rates.settle
     disturbed: Bools = lately | (step.readings.working_gbps[ports] == 0)
     return disturbed
 
 
 def elsewhere(rules: Rules, step: Step, ports: Indices, since: Doubles, opened: Doubles) -> Bools:
     """Whether each port's counts, high `since` then, came with a disruption that still lasts."""
-    wiring, settle = step.wiring, rules.rates.settle
+    wiring, settle = step.wiring, step.rules.at(ports).rates.settle
     excused = np.zeros(len(ports), np.bool_)
     earliest = since + settle + np.maximum(step.readings.spacing[ports], rules.rates.window)
-    for start, end, job in _disruptions(rules, step, float(opened.min()) - settle):
+    for start, end, job in _disruptions(rules, step, float((opened - settle).min())):
         follows = (start < earliest) & (opened < end + settle)
         if job:
             follows &= ~wiring.on_host[ports] | np.isin(wiring.node_of[ports], job.hosts)

@@ -17,6 +17,7 @@ from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
 from fabwatch.model.rules import Rules
+from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Indices, which
 from fabwatch.util.units import HOUR
@@ -106,7 +107,7 @@ class LinkDownLog(PortArrays):
             if event.verdict is not verdict and event.times:
                 judged.append(event)
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
-        self._prune(now)
+        self._prune(now, readings.rules)
         return judged
 
     def _date(self, now: float, readings: Readings, logs: Logs) -> set[int]:
@@ -215,7 +216,7 @@ class LinkDownLog(PortArrays):
 
     def _awaits_evidence(self, now: float, event: LinkDownEvent, readings: Readings) -> bool:
         wiring, rule = readings.wiring, self._rules.node_down
-        ends = list(wiring.ends(event.link))
+        ends, own = list(wiring.ends(event.link)), readings.rules.of(event.link)
         waited = now - event.noticed
         is_confirmed = (
             self.state.up_at[ends].max() >= event.by and event.link not in self.state.down
@@ -237,11 +238,11 @@ class LinkDownLog(PortArrays):
                 return (
                     sum(each.times for each in pending) <= rule.boot_downs
                     and waited < rule.longest_reboot
-                    and event.seconds_seen_down < self._rules.link_down.after
+                    and event.seconds_seen_down < own.link_down.after
                 )
         is_confirmed = is_confirmed or bool(readings.final[event.link])
         spacing = min(readings.spacing[ends].min(), self._rules.bad_readings.longest_refresh)
-        settle = max(self._rules.flap.settle, spacing if spacing > self._soonest else 0)
+        settle = max(own.flap.settle, spacing if spacing > self._soonest else 0)
         return not is_confirmed and (waited == 0 or waited < 0.9 * settle)
 
     def _charge(self, event: LinkDownEvent) -> None:
@@ -262,7 +263,7 @@ class LinkDownLog(PortArrays):
             lost = np.concatenate([lost, which(recoveries.delta > 0)])
         self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
 
-    def _prune(self, now: float) -> None:
+    def _prune(self, now: float, rules: LinkRules) -> None:
         self._recent = {
             event: None
             for event in self._recent
@@ -272,7 +273,7 @@ class LinkDownLog(PortArrays):
         }
         if now - self._pruned_at > HOUR:
             self._pruned_at = now
-            oldest = now - max(window.within for window in self._rules.flap.windows)
+            oldest = now - max(x.within for each in rules.classes for x in each.flap.windows)
             self.histories = {
                 link: history
                 for link, history in self.histories.items()
