@@ -47,11 +47,15 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
         *_unconfirmed_faults(snapshot),
         *_isolated_leaves(snapshot),
     ):
-        for end in {wiring.node_of.item(port) for port in fault.ports}:
+        ports = (port for port in fault.ports if not snapshot.rules.ignores((port,)))
+        for end in set(map(wiring.node_of.item, ports)):
             faults.setdefault(end, []).append(fault)
     nodes = {name: wiring.find_node(name) for name in names}
     known = np.fromiter({node for node in nodes.values() if node is not None}, np.intp)
     common, blind_spots = _widespread(snapshot, faults), _blind_spots(snapshot, known)
+    ignored = _by_node(
+        wiring, np.intersect1d(snapshot.ignored, wiring.ports_of_all(known)).tolist()
+    )
     hosts: list[HostCheckJson] = []
     for name, node in nodes.items():
         status, summary = "ok", "no fault on its links would harm a new job"
@@ -61,6 +65,8 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
             status, summary = found[0].severity, found[0].summary
         elif blind:
             status, summary = "unknown", blind
+        elif node in ignored:
+            summary = f"ignored: {list_some(ignored[node])}; no other link would harm a new job"
         serious = [x for x in found if x.aborts or x.severity is Severity.CRITICAL] or found
         # A lesser fault is no proof that the host has no worse one where fabwatch cannot see.
         aborts = any(x.aborts for x in found) or (None if blind else False)
@@ -90,10 +96,11 @@ def _blind_spots(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
     ports = wiring.ports_of_all(nodes)
     # A port that has no cable, and was last seen down, is a spare.
     ports = ports[(wiring.peer[ports] != NO_PEER) | (snapshot.working_gbps[ports] > 0)]
+    linked, ports = ports[~wiring.inside_host[ports]], snapshot.rules.watched(ports)
     windows = maintenance_names(snapshot.silences, snapshot.time)
     for node, names in _by_node(wiring, in_maintenance(wiring, windows, ports)).items():
         why[node] = f"a maintenance window hides faults on {list_some(names)}"
-    linkless = np.setdiff1d(nodes, wiring.node_of[ports[~wiring.inside_host[ports]]]).tolist()
+    linkless = np.setdiff1d(nodes, wiring.node_of[linked]).tolist()
     why |= dict.fromkeys(linkless, "no adapter of it is known to have a link")
     up = snapshot.gauges.get("up", np.broadcast_to(np.float32("nan"), len(wiring)))
     failing = [source.name for source in snapshot.sources if not source.up]
@@ -160,7 +167,7 @@ def _unconfirmed_faults(snapshot: Snapshot) -> Iterator[_Fault]:
 
 def _isolated_leaves(snapshot: Snapshot) -> Iterator[_Fault]:
     """Yield a fault for the hosts of each leaf that has no working link to another switch."""
-    wiring, dead = snapshot.wiring, which(snapshot.working_gbps == 0)
+    wiring, dead = snapshot.wiring, snapshot.rules.watched(which(snapshot.working_gbps == 0))
     dead = dead[(wiring.peer[dead] != NO_PEER) & ~wiring.on_host[dead]]
     dead = dead[~wiring.on_host[wiring.far[dead]]]
     for leaf in np.unique(wiring.node_of[dead]).tolist():

@@ -58,7 +58,7 @@ def bad_day(**config):
     rig.set("h2:mlx5_1", raw_ber=1e-4, temperature_celsius=60)
     rig.set("h3:mlx5_0", rx_power_dbm=-4)
     rig.set("h3:mlx5_1", raw_ber=1e-12)
-    rig.rate("h4:mlx5_0", symbol_errors=7)
+    rig.rate("h4:mlx5_0", symbol_errors=6.4)
     rig.rate("h4:mlx5_1", fec_bin1=1e6, fec_bin2=9e5, fec_bin3=8e5, fec_bin9=5e5)
     rig.rate("l0:5", rx_packets=4.5e6)
     rig.rate("l1:5", tx_discards=50)

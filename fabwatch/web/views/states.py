@@ -61,10 +61,11 @@ def monitoring_gaps(snapshot: Snapshot) -> list[str]:
     """List the reasons why having no incident does not prove that all is well."""
     findings = (each for incident in snapshot.incidents for each in incident.findings)
     filed = {port for each in findings for port in (*each.ports, *each.affected_ports)}
-    down = set(snapshot.down_links) - filed
+    ignored = set(snapshot.ignored_links)
+    down = set(snapshot.down_links) - filed - ignored
     inactive = down.intersection(snapshot.inactive_links)
     counts = {
-        "not being read": len(snapshot.unseen_links),
+        "not being read": len(set(snapshot.unseen_links) - ignored),
         "down": len(down - inactive),
         "not active": len(inactive),
     }
