@@ -58,7 +58,8 @@ def inspect(
 
     settings = fabric_config(config)
     namer = settings.namer(warn)
-    found = inspection.inspect(path, time.time(), namer, logs=LogReader(settings.log_shape))
+    logs = LogReader(settings.log_shape)
+    found = inspection.inspect(path, time.time(), namer, logs=logs, cable_list=settings.cable_list)
     name_lines(found, path, settings, topology)
     contents = found.to_json(settings.rules.congestion.wait_tick)
     if as_json:
@@ -101,7 +102,14 @@ def _name(port: Mapping[str, Any]) -> str:
 
 def _link(link: Mapping[str, Any]) -> str:
     speed = f"  {link['speed_gbps']:g} Gb/s" if link["speed_gbps"] else ""
-    return f"{_name(link['a'])} ↔ {_name(link['b'])}{speed}"
+    module, installed = link.get("module", {}), link.get("installed")
+    facts = (
+        *(link.get(name) for name in ("medium", "cable")),
+        *(module.get(name) for name in ("vendor", "part", "serial")),
+        "length_m" in module and f"{module['length_m']:g} m",
+        installed and f"installed {installed[:10]}",
+    )
+    return "  ".join([f"{_name(link['a'])} ↔ {_name(link['b'])}{speed}", *filter(None, facts)])
 
 
 def _port(port: Mapping[str, Any]) -> str:

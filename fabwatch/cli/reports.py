@@ -244,7 +244,7 @@ def _what_if_from_files(
     from fabwatch.runtime import files
 
     settings = load_config(config)
-    plan = files.load_topology(topology, warn, settings.namer(warn))
+    plan = settings.load_plan(topology, warn)
     inputs = Inputs(plan, files.load_jobs(jobs, warn) if jobs else None)
     snapshot, _ = Engine(settings.rules, settings.interval).step(time.time(), (), inputs)
     names = expand_bracketed(targets, lambda x: find(snapshot, x))

@@ -1,10 +1,11 @@
 """Rereads a cabling plan that has circuit switches, whose cross-connects change."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from fabwatch.collectors.base import Source
 from fabwatch.model.topology import Topology
-from fabwatch.runtime.files import Version, load_topology, version_of
+from fabwatch.runtime.files import Version, version_of
 from fabwatch.util.errors import InputError
 from fabwatch.util.tasks import DaemonThreadExecutor
 
@@ -12,7 +13,8 @@ from fabwatch.util.tasks import DaemonThreadExecutor
 class PlanFile(Source[Topology]):
     note = "reread when it changes"
 
-    def __init__(self, path: Path, loaded: Topology) -> None:
+    def __init__(self, path: Path, loaded: Topology, load: Callable[[Path], Topology]) -> None:
+        self._read = load
         self._path, self._loaded, self._reader = path, loaded, DaemonThreadExecutor()
         self._seen: Version | None = None
         self._version: Version | None = None
@@ -24,7 +26,7 @@ class PlanFile(Source[Topology]):
         # A file that changed since the last sweep may be only half written.
         before, self._seen = self._seen, version_of(self._path)
         if before == self._seen != self._version:
-            plan = load_topology(self._path)
+            plan = self._read(self._path)
             if not plan.links:
                 raise InputError(f"{self._path}: it lists no links")
             self._loaded, self._version = self._loaded if plan == self._loaded else plan, before

@@ -12,9 +12,11 @@ from pydantic import Field, field_validator
 from fabwatch.formats.hostlist import parse_patterns
 from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
 from fabwatch.formats.logs.shapes import LogShape
+from fabwatch.formats.tables.cable_headers import CableList
 from fabwatch.model.rules import Override, Rules
 from fabwatch.model.settings import ConfigPath, Settings
-from fabwatch.runtime.files import Warn, load_hosts, log_warning
+from fabwatch.model.topology import Topology
+from fabwatch.runtime.files import Warn, load_hosts, load_topology, log_warning
 from fabwatch.util.errors import ParseError
 
 
@@ -48,6 +50,8 @@ class FabricConfig(Settings):
     # The fabric's name, which is shown in alerts and is part of every incident's `key`.
     fabric: str = Field(default="default", min_length=1)
     topology: ConfigPath | None = None  # The cabling plan.
+    # Headers and words of the cabling plan that fabwatch does not know.
+    cable_list: CableList = Field(default_factory=CableList)
     hosts: ConfigPath | None = None  # The hosts table, which names adapters by their GUIDs.
     # A regular expression that finds the host's name in an adapter's description.
     host_pattern: HostPattern | None = None
@@ -60,6 +64,9 @@ class FabricConfig(Settings):
 
     def namer(self, warn: Warn = log_warning) -> Namer:
         return Namer(None, load_hosts(self.hosts, warn) if self.hosts else {}, self.host_pattern)
+
+    def load_plan(self, path: Path, warn: Warn = log_warning) -> Topology:
+        return load_topology(path, warn, self.namer(warn), self.cable_list)
 
     def jobs_tables(self) -> list[Path]:
         return []

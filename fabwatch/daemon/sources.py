@@ -17,7 +17,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port, Topology
-from fabwatch.runtime.files import load_hosts, load_routes, load_topology
+from fabwatch.runtime.files import load_hosts, load_routes
 from fabwatch.util.errors import SetupError
 from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
@@ -37,7 +37,7 @@ class Sources:
     ) -> None:
         self._clock = clock
         self.files = self._inputs = files or Inputs(
-            plan=load_topology(config.topology, namer=config.namer()) if config.topology else None,
+            plan=config.load_plan(config.topology) if config.topology else None,
             routes=load_routes(config.routes) if config.routes else None,
             hosts=load_hosts(config.hosts, lambda _: None) if config.hosts else None,
         )
@@ -57,7 +57,7 @@ class Sources:
         scheduler = next((x.type for x in config.scheduler if x.type != "file"), None)
         self._inputs = replace(self._inputs, scheduler=scheduler)
         if config.topology and (plan := self.files.plan) and plan.circuit_ports:
-            self._sources[_PLAN] = PlanFile(config.topology, plan)
+            self._sources[_PLAN] = PlanFile(config.topology, plan, config.load_plan)
             self._runners[_PLAN] = self._runner(_PLAN, self._sources[_PLAN], MINUTE)
 
     @property

@@ -65,6 +65,7 @@ class LinkJson(CableJson):
     up: float | None
     active: float | None
     lanes: float | None
+    installed: NotRequired[Annotated[Time, Doc("By the cable list, if its module is still there.")]]
 
 
 class PageJson(TypedDict):

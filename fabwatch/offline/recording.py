@@ -47,13 +47,14 @@ def load_recording(
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
-    given = read_input_files(paths, namer, warnings.append, config.log_shape)
+    own = config.log_shape, config.cable_list
+    given = read_input_files(paths, namer, warnings.append, *own)
     if given.hosts and given.hosts != config.hosts:
         config = config.model_copy(update={"hosts": given.hosts})
         # Snapshots are named as they are read. A pipe cannot be read again.
         if given.snapshots and all(x.is_file() or x.is_dir() for x in paths):
             warnings, namer = [], config.namer(lambda _: None)
-            given = read_input_files(paths, namer, warnings.append, config.log_shape)
+            given = read_input_files(paths, namer, warnings.append, *own)
     topology, jobs = topology or given.topology, jobs or given.jobs
     rest = warnings, topology, jobs, pace, routes or given.routes
     traced, cabling = None, []
@@ -88,11 +89,7 @@ def with_inputs(
     topology = topology or config.topology
     tables = [jobs] if jobs else config.jobs_tables()
     listed = tuple(job for table in tables for job in files.load_jobs(table, warnings.append))
-    plan = (
-        files.load_topology(topology, warnings.append, config.namer(warnings.append))
-        if topology
-        else None
-    )
+    plan = config.load_plan(topology, warnings.append) if topology else None
     pace_tables = [pace] if pace else config.pace_tables()
     paces = [each for table in pace_tables for each in files.load_pace(table, warnings.append)]
     routes = routes or config.routes

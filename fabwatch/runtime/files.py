@@ -23,6 +23,7 @@ from fabwatch.util.errors import InputError, ParseError
 
 if TYPE_CHECKING:  # The table parsers load pandas, which a daemon with no tables never needs.
     from fabwatch.formats.logs.scanner import Scanner
+    from fabwatch.formats.tables.cable_headers import CableList
     from fabwatch.formats.tables.small_tables import TableFormat
     from fabwatch.model.log_line import LogLine
     from fabwatch.model.trace import Trace
@@ -181,7 +182,12 @@ def load_trace(path: Path, warn: Warn = log_warning) -> "Trace":
     return parsed
 
 
-def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = None) -> Topology:
+def load_topology(
+    path: Path,
+    warn: Warn = log_warning,
+    namer: Namer | None = None,
+    site: "CableList | None" = None,
+) -> Topology:
     """Load a topology table, or the output of a tool that lists InfiniBand cables."""
     data = content_of(path)
     with naming(path):
@@ -199,9 +205,9 @@ def load_topology(path: Path, warn: Warn = log_warning, namer: Namer | None = No
             )
         warn_about(path, scan.warnings, warn)
         return as_plan(scan, namer or Namer())
-    from fabwatch.formats.tables.small_tables import TOPOLOGY
+    from fabwatch.formats.tables.small_tables import topology_format
 
-    return _load_table(path, data, TOPOLOGY, warn)
+    return _load_table(path, data, topology_format(site), warn)
 
 
 def load_jobs(path: Path, warn: Warn = log_warning) -> tuple[Job, ...]:

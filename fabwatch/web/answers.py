@@ -109,7 +109,7 @@ def link(snapshot: Snapshot, lead: int) -> LinkJson:
         return rounded(float(np.fmin.reduce(gauges[name][ends])), 6) if name in gauges else None
 
     a, b = wiring.ports[ends[0]], wiring.ports[ends[-1]]
-    return {
+    answer: LinkJson = {
         **wiring.cables.get(lead, Link(a, b)).to_json(),
         "a": port(snapshot, ends[0]),
         "b": port(snapshot, ends[1]) if len(ends) == 2 else None,
@@ -118,6 +118,9 @@ def link(snapshot: Snapshot, lead: int) -> LinkJson:
         "active": lowest("active"),
         "lanes": lowest("lanes"),
     }
+    if installed := wiring.installed(lead, snapshot.details):
+        answer["installed"] = iso_time(installed)
+    return answer
 
 
 def port(snapshot: Snapshot, index: int) -> PortJson:

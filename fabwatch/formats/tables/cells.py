@@ -1,8 +1,9 @@
 """Converts a table's cells to names, numbers, counts and times, rejecting ambiguous ones."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,38 +42,50 @@ def names(
     return _each(column, _as_text(column), lambda text: read(cleaned(text)), None)
 
 
-def lenient(
-    column: Column, read: Callable[[str], _Value], warnings: list[str]
+def read_each(
+    column: Column, read: Callable[[str], _Value | None], warnings: list[str] | None
 ) -> list[_Value | None]:
-    """Read a column that the table can do without. A bad cell is unknown, with a warning."""
+    """Read each cell. With `warnings`, a bad one is unknown, and is no error."""
     try:
         place, distinct = _distinct(_known(_as_text(column)))
     except ParseError as error:
+        if warnings is None:
+            raise
         warnings.append(f"{error}; the column is left unknown")
         return [None] * len(column.lines)
-    values: list[_Value | None] = []
+    found: list[_Value | None] = []
     bad: dict[str, list[int]] = {}  # By what was expected.
     for at, text in enumerate(distinct.to_pylist()):
         try:
-            values.append(None if text is None else read(cleaned(text)))
+            found.append(None if text is None else read(cleaned(text)))
         except ValueError as error:
-            values.append(None)
+            found.append(None)
             bad.setdefault(str(error), []).append(at)
     for expected, places in bad.items():
         first, *others = np.flatnonzero(np.isin(place, places)).tolist()
+        if warnings is None:
+            raise column.error(first, expected)
         more = f", and on {plural(len(others), 'more line')}" * bool(others)
         warnings.append(f"{column.error(first, expected)}; left unknown here{more}")
-    return [values[at] for at in place.tolist()]
+    return [found[at] for at in place.tolist()]
+
+
+def reworded(column: Column, words: Mapping[str, str]) -> Column:
+    """Replace the cells that are among `words`, in any case. An empty meaning is unknown."""
+    meanings = {word.strip().casefold(): meaning or None for word, meaning in words.items()}
+    typed = _as_text(column).to_pylist()
+    meant = [text and meanings.get(text.casefold(), text) for text in typed]
+    return replace(column, cells=pa.array(meant, pa.string()))
 
 
 def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
     """Return a column's numbers, with NaN for unknown ones."""
     cells = column.cells
-    if not _is_number(cells):
+    if not is_number(cells):
         cells = _as_text(column)
     if (values := _cast(cells, pa.float64())) is not None:
         plain = np.asarray(values, np.float64)
-        if _is_number(cells) or not _holds(cells, cell_text.AMBIGUOUS, abs(plain) < 1000):
+        if is_number(cells) or not _holds(cells, cell_text.AMBIGUOUS, abs(plain) < 1000):
             return plain
     place, distinct = _each(column, _known(cells), _number_reader(column, quantity), np.nan)
     return np.array(distinct, np.float64)[place]
@@ -109,7 +122,7 @@ def times(column: Column) -> Doubles:
     cells = column.cells
     if pa.types.is_timestamp(cells.type):
         seconds = _seconds(cells)
-    elif _is_number(cells):
+    elif is_number(cells):
         seconds = _from_numbers(column, numbers(column))
     else:
         seconds = _from_text(column)
@@ -188,7 +201,7 @@ def _distinct(cells: Any) -> tuple[Indices, Any]:
     return np.asarray(encoded.indices, np.intp), encoded.dictionary
 
 
-def _is_number(cells: Any) -> bool:
+def is_number(cells: Any) -> bool:
     kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
     return any(is_kind(cells.type) for is_kind in kinds)
 

@@ -61,6 +61,10 @@ class Column:
     lines: Indices
     origin: Origin
 
+    def alone(self) -> Origin:
+        """The conventions that this column shows by itself."""
+        return Origin({"": self.cells}, self.origin.localised, self.origin.sheets)
+
     def error(self, row: int, expected: str) -> ParseError:
         try:
             cell = self.cells.slice(row, 1).cast(pa.string())[0].as_py()

@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from enum import StrEnum
+from functools import partial
 from ipaddress import IPv6Address
+from itertools import repeat
 from typing import Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -17,7 +18,9 @@ from fabwatch.formats import hostlist
 from fabwatch.formats.schedulers import slurm_fields
 from fabwatch.formats.schedulers.listing import Phase
 from fabwatch.formats.tables import cell_text, cells
-from fabwatch.formats.tables.cell_text import SPEED, Quantity, job_name, port_name
+from fabwatch.formats.tables.cable_cells import CableCells, PlanRole
+from fabwatch.formats.tables.cable_headers import COLUMNS, FACTS, CableHeader, CableList
+from fabwatch.formats.tables.cell_text import Quantity, job_name, port_name
 from fabwatch.formats.tables.columns import Column, ParsedTable
 from fabwatch.formats.tables.containers.part import NoHeaderError
 from fabwatch.formats.tables.cross_connects import PlanRow, join, split, unmarked_switches
@@ -31,11 +34,10 @@ from fabwatch.model.topology import (
     HostEntry,
     HostsTable,
     Link,
-    Medium,
+    Module,
     Node,
     Port,
     Role,
-    Tier,
     Topology,
     port_from_name,
 )
@@ -43,7 +45,6 @@ from fabwatch.util.arrays import Doubles
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import MINUTE, iso_time, list_some
 
-_Choice = TypeVar("_Choice", bound=StrEnum)
 _Parsed = TypeVar("_Parsed")
 
 _SPAN = ("start", "end")  # Of a cross-connect.
@@ -54,12 +55,6 @@ _NUMBERS = ("comm_share", "checkpoint_minutes", "restart_minutes")
 _ADDRESSES = ("address", "ip", "gid", "ip_address", "ipv4", "ipv6")
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _GUID = re.compile(r"(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
-
-
-class _PlanRole(StrEnum):
-    HOST = Role.HOST
-    SWITCH = Role.SWITCH
-    OCS = "ocs"  # An optical circuit switch.
 
 
 class TableFormat(NamedTuple, Generic[_Parsed]):
@@ -113,15 +108,6 @@ def _times(table: ParsedTable, name: str) -> list[float | None]:
     return _optional(table, name, cells.times)
 
 
-def _choices(table: ParsedTable, name: str, options: type[_Choice]) -> list[_Choice | None]:
-    known = {normalize_name(option): option for option in options}
-    typed = _names(table, name)
-    for row, text in enumerate(typed):
-        if text and normalize_name(text) not in known:
-            raise table.columns[normalize_name(name)].error(row, f"one of {', '.join(options)}")
-    return [known[normalize_name(text)] if text else None for text in typed]
-
-
 def _optional(
     table: ParsedTable, name: str, read: Callable[[Column], Doubles]
 ) -> list[float | None]:
@@ -130,8 +116,9 @@ def _optional(
     return [None if math.isnan(value) else value for value in values]
 
 
-def parse_topology(table: ParsedTable) -> Topology:
-    nodes: dict[str, Node] = {}
+def parse_topology(table: ParsedTable, site: CableList | None = None) -> Topology:
+    cable = CableCells(table, site or CableList())
+    table, nodes = cable.without_other_rows(), dict[str, Node]()
     ends, circuit_switches = [], set()
     written = {side: _required(table, f"node_{side}") for side in "ab"}
     same = respellings(dict.fromkeys(written["a"] + written["b"]))
@@ -140,9 +127,9 @@ def parse_topology(table: ParsedTable) -> Topology:
         names = [same.get(name, name) for name in written[side]]
         ports = _required(table, f"port_{side}", port_name)
         ends.append(list(map(port_from_name, names, ports)))
-        roles, racks = _choices(table, f"role_{side}", _PlanRole), _names(table, f"rack_{side}")
+        roles, racks = cable.roles(side), cable.names(f"rack_{side}")
         for name, role, rack in zip(names, roles, racks, strict=True):
-            if role is _PlanRole.OCS:
+            if role is PlanRole.OCS:
                 circuit_switches.add(name)
             else:
                 known = nodes.get(name, Node(name))
@@ -152,10 +139,13 @@ def parse_topology(table: ParsedTable) -> Topology:
     listed = map(
         Link,
         *ends,
-        _numbers(table, "speed_gbps", 0.001, 1e6, SPEED),
-        _choices(table, "tier", Tier),
-        _choices(table, "medium", Medium),
-        _names(table, "cable"),
+        cable.speeds(),
+        cable.tiers(),
+        cable.media(),
+        cable.names("cable"),
+        repeat(None),
+        cable.modules(),
+        cable.installed(),
     )
     rows = list(map(PlanRow, table.lines.tolist(), listed, *(_times(table, x) for x in _SPAN)))
     circuit_switches |= unmarked_switches(rows)
@@ -185,17 +175,23 @@ def _without_conflicts(table: ParsedTable, rows: Iterable[PlanRow]) -> Iterator[
 def write_topology(topology: Topology) -> str:
     nodes = {node.name: node for node in topology.nodes}
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     has_circuits = any(link.circuit for link in topology.links)
-    columns = [x for x in TOPOLOGY.columns if has_circuits or x not in _SPAN]
-    writer.writerow(columns)
+    has_facts = any(link.module or link.installed for link in topology.links)
+    unused = {"length_unit", *_SPAN * (not has_circuits), *FACTS * (not has_facts)}
+    writer = csv.DictWriter(
+        text, [x for x in COLUMNS if x not in unused], extrasaction="ignore", lineterminator="\n"
+    )
+    writer.writeheader()
     for _, link, *span in split(topology.links):
         a, b = (nodes.get(port.node) for port in link[:2])
-        roles = (x.role if x else _PlanRole.OCS for x in (a, b))
+        roles = (x.role if x else PlanRole.OCS for x in (a, b))
         speed = link.speed_gbps and f"{link.speed_gbps:g}"
         details = speed, link.tier, link.medium, link.cable, a and a.rack, b and b.rack
-        cells = *link.a[:2], *link.b[:2], *roles, *details, *(x and iso_time(x) for x in span)
-        writer.writerow(_as_text(cell or "") for cell in cells[: len(columns)])
+        start, end, installed = (x and iso_time(x) for x in (*span, link.installed))
+        module = link.module or Module()
+        facts = *module[:3], module.length_m and f"{module.length_m:.4f} m", None, installed
+        cells = *link.a[:2], *link.b[:2], *roles, *details, start, end, *facts
+        writer.writerow({x: _as_text(cell or "") for x, cell in zip(COLUMNS, cells, strict=True)})
     return text.getvalue()
 
 
@@ -253,7 +249,7 @@ def _owners(table: ParsedTable) -> list[str | None]:
     column = next((table.columns[x] for x in _OWNERS if x in table.columns), None)
     if column is None:
         return [None] * len(table.lines)
-    return cells.lenient(column, cell_text.name, table.warnings)
+    return cells.read_each(column, cell_text.name, table.warnings)
 
 
 def _state(text: str) -> slurm_fields.State:
@@ -346,11 +342,12 @@ def parse_pace(table: ParsedTable) -> tuple[JobThroughput, ...]:
     return tuple(sorted(paces, key=lambda pace: pace.time))
 
 
-TOPOLOGY = TableFormat(
-    parse_topology,
-    ("node_a", "port_a", "node_b", "port_b"),
-    ("role_a", "role_b", "speed_gbps", "tier", "medium", "cable", "rack_a", "rack_b", *_SPAN),
-)
+def topology_format(site: CableList | None) -> TableFormat[Topology]:
+    header = CableHeader(site or CableList())
+    return TableFormat(partial(parse_topology, site=site), header, COLUMNS[len(header) :])
+
+
+TOPOLOGY = topology_format(None)
 JOBS = TableFormat(
     parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS, *_OWNERS)
 )

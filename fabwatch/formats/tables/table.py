@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from fabwatch.formats.tables.columns import Column, Origin, ParsedTable
 from fabwatch.formats.tables.containers import delimited, json_lines, parquet, part, workbook
-from fabwatch.formats.tables.containers.part import TablePart, Types, read_lines
+from fabwatch.formats.tables.containers.part import Aliased, TablePart, Types, read_lines
 from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Bools
@@ -21,6 +21,8 @@ MAX_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
 MAX_ROWS = 20_000_000  # Of a table whose rows become objects.
 MEASURE_ABOVE = 256 << 20  # Bytes of cells. A larger table is measured before it is kept.
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+
+_Named = dict[str, tuple[str, Any]]  # By normalized name: the header as typed, and the cells.
 
 
 def parse_table(data: Content, required: Sequence[str], max_rows: int = MAX_ROWS) -> ParsedTable:
@@ -69,9 +71,9 @@ def parse_parts(
     """
     origin = None
     for each in _parts(stream, required, types, first or part.PART_CHARACTERS):
-        named, warnings = _named(each)
+        named, warnings = _named(each, required)
         starts = origin is None
-        cells = {normalize_name(name): column for name, column in named.items()}
+        cells = {key: column for key, (_, column) in named.items()}
         if starts and each.sample:
             written = dict(zip(map(normalize_name, each.names), each.sample, strict=True))
             cells = {
@@ -81,7 +83,7 @@ def parse_parts(
         table = _table(named, each.lines, origin, warnings)
         keep = data_rows(table, required, starts)
         if not keep.all():
-            named = {name: column.filter(keep) for name, column in named.items()}
+            named = {key: (name, column.filter(keep)) for key, (name, column) in named.items()}
             table = _table(named, each.lines[keep], origin, warnings)
         yield table
 
@@ -108,23 +110,30 @@ def _parts(stream: Any, required: Sequence[str], types: Types, first: int) -> It
                 yield from delimited.parts(block, text, required, types)
 
 
-def _named(part: TablePart) -> tuple[dict[str, Any], list[str]]:
-    named, taken, warnings = {}, set(), list(part.warnings)
-    for at, (name, cells) in enumerate(zip(part.names, map(_trimmed, part.columns), strict=True)):
-        if normalize_name(name) in taken:
+def _named(part: TablePart, required: Sequence[str]) -> tuple[_Named, list[str]]:
+    named: _Named = {}
+    keys: Sequence[str | None] = list(map(normalize_name, part.names))
+    warnings = list(part.warnings)
+    if isinstance(required, Aliased):
+        place, clashes = Origin({}, False, part.sheets).place(part.header_line), list[str]()
+        try:
+            keys = required.keys(part.names, clashes)
+        except ParseError as error:
+            raise ParseError(f"{place}: {error}") from None
+        warnings += (f"{place}: {each}" for each in clashes)
+    columns = zip(keys, part.names, map(_trimmed, part.columns), strict=True)
+    for at, (key, name, cells) in enumerate(columns):
+        if key in named:
             raise ParseError(f"the header has two columns named {name!r}; remove one")
-        if normalize_name(name):
-            taken.add(normalize_name(name))
-            named[name.strip()] = cells
-        elif at and cells.null_count < len(cells):  # The first is pandas' index.
+        if key:
+            named[key] = name.strip(), cells
+        elif key == "" and at and cells.null_count < len(cells):  # The first is pandas' index.
             warnings.append(f"skipped column {at + 1}, which has values but no name")
     return named, warnings
 
 
-def _table(named: dict[str, Any], lines: Any, origin: Origin, warnings: list[str]) -> ParsedTable:
-    columns = {
-        normalize_name(name): Column(name, cells, lines, origin) for name, cells in named.items()
-    }
+def _table(named: _Named, lines: Any, origin: Origin, warnings: list[str]) -> ParsedTable:
+    columns = {key: Column(name, cells, lines, origin) for key, (name, cells) in named.items()}
     return ParsedTable(columns, lines, origin, warnings)
 
 
@@ -187,10 +196,11 @@ def _headers(table: ParsedTable, name: str) -> Iterator[int]:
     if not pa.types.is_string(column.cells.type):
         return
     for row in pc.indices_nonzero(pc.ends_with(column.cells, column.name)).to_pylist():
-        names = {key: normalize_name(text) for key, text in _row_texts(table, row).items()}
-        if all(key == text for key, text in names.items()):
+        header = [normalize_name(each.name) for each in table.columns.values()]
+        names = list(map(normalize_name, _row_texts(table, row).values()))
+        if names == header:
             yield row
-        elif sum(text in table.columns for text in names.values()) > 1:
+        elif sum(text in header for text in names) > 1:
             message = "a second header, with other columns; give each table its own file"
             raise table.origin.error(message, int(table.lines[row]))
 

@@ -36,7 +36,7 @@ def gather(
     tables = files.load_routes(routes) if routes else None
     namer, contents = config.namer(warn), None
     if path and not is_trace(path) and not any(path.glob("trace.*")):
-        contents = inspect(path, now, namer)
+        contents = inspect(path, now, namer, cable_list=config.cable_list)
         if contents.log and contents.log.lines:
             warn(f"{path}: audit skips its log lines; give the file to analyze")
     if path and (contents is None or contents.format == "trace"):
@@ -51,13 +51,13 @@ def gather(
         (now, batches), plan = next(replay.steps()), inputs.plan
     else:
         topology = topology or config.topology
-        plan = files.load_topology(topology, warn, namer) if topology else None
+        plan = files.load_topology(topology, warn, namer, config.cable_list) if topology else None
         if contents is None and plan and tables and not config.collector:
             batches = []
         elif contents is None:
             batches = asyncio.run(_sweep(config, warn))
         elif path and contents.format == "topology" and plan is None:
-            batches, plan = [], files.load_topology(path, lambda _: None, namer)
+            batches, plan = [], config.load_plan(path, lambda _: None)
         elif contents.ports and contents.format != "slurm-topology":
             for warning in contents.warnings:
                 warn(f"{path}: {warning}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.logs.shapes import LogShape
+from fabwatch.formats.tables.cable_headers import CableList
 from fabwatch.model.trace import Trace
 from fabwatch.offline.inspection import LOG, UnknownFormatError, entries, inspect, only_entry
 from fabwatch.offline.inspection.contents import NOT_COMPARED, Contents
@@ -30,6 +31,7 @@ class Capture:
 @dataclass(slots=True)
 class InputFiles:
     log_reader: LogReader
+    cable_list: CableList | None = None
     logs: list[Log] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     trace_files: list[Path] = field(default_factory=list)
@@ -41,9 +43,13 @@ class InputFiles:
 
 
 def read_input_files(
-    paths: Sequence[Path], namer: Namer, warn: files.Warn, shapes: Sequence[LogShape] = ()
+    paths: Sequence[Path],
+    namer: Namer,
+    warn: files.Warn,
+    shapes: Sequence[LogShape] = (),
+    cable_list: CableList | None = None,
 ) -> InputFiles:
-    inputs = InputFiles(LogReader(shapes))
+    inputs = InputFiles(LogReader(shapes), cable_list)
     # A log that was just rotated is empty, and is no reason to refuse the rest of its set.
     for path in sorted(dict.fromkeys(paths), key=_is_empty):
         if inputs.logs and _is_empty(path):
@@ -124,7 +130,7 @@ def _add(inputs: InputFiles, path: Path, namer: Namer, warn: files.Warn) -> None
     if is_trace(path):
         inputs.trace_files.append(path)
         return
-    whole = inspect(path, time.time(), namer, True, inputs.log_reader)
+    whole = inspect(path, time.time(), namer, True, inputs.log_reader, inputs.cable_list)
     parts = [x for x in whole.parts or [whole] if x.format != LOG]
     if log := whole.log:
         inputs.logs.append(log)

@@ -9,6 +9,7 @@ from pathlib import Path
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.logs.recognise import is_job_output, recognise
 from fabwatch.formats.parallel_shell import unlabelled
+from fabwatch.formats.tables.cable_headers import CableList
 from fabwatch.formats.text import head, read_content, without_prompts
 from fabwatch.formats.tool_marks import advice
 from fabwatch.offline.inspection.contents import PLACEHOLDERS, Contents, InputFile
@@ -35,6 +36,7 @@ def inspect(
     namer: Namer | None = None,
     whole_trace: bool = False,
     logs: LogReader | None = None,
+    cable_list: CableList | None = None,
 ) -> Contents:
     """Read a file or folder of any known format.
 
@@ -42,11 +44,12 @@ def inspect(
     `Contents.trace`.
     """
     logs = logs or LogReader()
+    asked = InputFile(path, b"", "", now, namer, whole_trace, cable_list)
     if not is_archive(path):
-        return _inspect(path, now, namer, whole_trace, logs)
+        return _inspect(asked, logs)
     folder, warnings = unpack(path)
     try:
-        contents = _inspect(only_entry(folder), now, namer, whole_trace, logs)
+        contents = _inspect(asked._replace(path=only_entry(folder)), logs)
     except InputError as error:
         raise type(error)(str(error).replace(str(folder), str(path))) from None
     contents.warnings += warnings
@@ -71,11 +74,9 @@ def _read_folder(path: Path, namer: Namer | None = None) -> Contents | None:
     return host_tools.read_sysfs(path) or infiniband.read_ibdiagnet_folder(path, namer)
 
 
-def _inspect(
-    path: Path, now: float, namer: Namer | None, whole_trace: bool, logs: LogReader
-) -> Contents:
-    if path.is_dir():
-        if contents := _read_folder(path, namer):
+def _inspect(unread: InputFile, logs: LogReader) -> Contents:
+    if (path := unread.path).is_dir():
+        if contents := _read_folder(path, unread.namer):
             others = [x.name for x in entries(path) if not x.name.startswith("ibdiagnet2")]
             if others and contents.format == "ibdiagnet":
                 contents.warnings.append(f"skipped what is not ibdiagnet's: {list_some(others)}")
@@ -88,13 +89,13 @@ def _inspect(
     if is_trace(path):
         with naming(path):
             data = content_of(path)
-            if contents := _read(InputFile(path, data, head(data), now, namer, whole_trace)):
+            if contents := _read(unread._replace(data=data, head=head(data))):
                 return contents
     with logs.scan(path) as (log, load), naming(path):
         if log.is_alone:
             return _with_log(None, log)
         data = load()
-        return _read_with_log(InputFile(path, data, head(data), now, namer, whole_trace), log, logs)
+        return _read_with_log(unread._replace(data=data, head=head(data)), log, logs)
 
 
 def _read(file: InputFile) -> Contents | None:

@@ -12,6 +12,7 @@ from fabwatch.engine.detectors.no_manager import no_manager
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.scan import Zeros
 from fabwatch.formats.prometheus.last_change import LastChanges
+from fabwatch.formats.tables.cable_headers import CableList
 from fabwatch.formats.text import HEAD_BYTES, Content, decode, read_content
 from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
 from fabwatch.model.job import Job
@@ -19,7 +20,7 @@ from fabwatch.model.log_line import events
 from fabwatch.model.topology import NO_DETAILS, Link, Node, Port, Role
 from fabwatch.model.trace import Trace
 from fabwatch.offline.logs.reading import Log
-from fabwatch.util.units import list_some, rounded
+from fabwatch.util.units import iso_time, list_some, rounded
 
 SOURCE = SourceInfo("file")
 HOST, SWITCH = "host", "switch"  # For a file that does not say which machine it came from.
@@ -34,6 +35,7 @@ class InputFile(NamedTuple):
     now: float
     namer: Namer | None = None  # With the config's hosts table and pattern.
     whole_trace: bool = False  # Keep every row of a trace, not only the latest values.
+    cable_list: CableList | None = None
 
     @property
     def stem(self) -> str:
@@ -101,7 +103,7 @@ class Contents:
         return {
             "format": self.format,
             "nodes": [_node(node) for node in self.nodes],
-            "links": [link.to_json() for link in self.links],
+            "links": list(map(_link, self.links)),
             "ports": _ports(self.values, wait_tick) if self.values else [],
             "jobs": [_job(job) for job in self.jobs],
             "events": [x.to_json() for x in events(self.log.lines if self.log else ())],
@@ -142,6 +144,14 @@ def running_jobs(format: str, running: Sequence[Job], listed: int) -> Contents:
 def _node(node: Node) -> dict[str, Any]:
     chassis = {"chassis": node.chassis} if node.chassis else {}
     return {"name": node.name, "role": node.role, **chassis}
+
+
+def _link(link: Link) -> dict[str, Any]:
+    listed = {
+        "module": link.module and link.module.to_json(),
+        "installed": link.installed and iso_time(link.installed),
+    }
+    return link.to_json() | {name: x for name, x in listed.items() if x}
 
 
 def _job(job: Job) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from fabwatch.formats.tables.containers.part import NoHeaderError
 from fabwatch.formats.tables.table import limited_parts, parse_table
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.job import Measure
-from fabwatch.model.topology import Details, Module, Node, Role
+from fabwatch.model.topology import Details, Module, Node, Role, Topology
 from fabwatch.model.trace import ModuleColumn, ModuleLog, Trace, joined
 from fabwatch.offline.inspection.contents import SOURCE, Contents, InputFile, running_jobs
 from fabwatch.util.units import iso_time, list_some, plural
@@ -28,9 +28,10 @@ _NO_PORTS = (
 
 
 def read_table(file: InputFile) -> Contents | None:
+    plan = small_tables.topology_format(file.cable_list)
     readers: Sequence[Callable[[], Contents]] = (
         partial(_whole_trace if file.whole_trace else _trace, file),
-        partial(_whole, file, small_tables.TOPOLOGY, _topology),
+        partial(_whole, file, plan, lambda table: _topology(plan.parse(table))),
         partial(_whole, file, small_tables.JOBS, partial(_jobs, now=file.now)),
         partial(_whole, file, small_tables.HOSTS, _hosts),
         *(partial(_whole, file, small_tables.PACE, _pace, measure.value) for measure in Measure),
@@ -43,7 +44,7 @@ def read_table(file: InputFile) -> Contents | None:
         except NoHeaderError as error:
             near_misses += [error] if error.nearly else []
     if near_misses:
-        raise near_misses[0]
+        raise max(near_misses, key=lambda error: error.found)
     return None
 
 
@@ -53,7 +54,8 @@ def _whole(
     read: Callable[[ParsedTable], Contents],
     *more: str,
 ) -> Contents:
-    contents = read(table := parse_table(file.data, (*format.required, *more)))
+    required = (*format.required, *more) if more else format.required
+    contents = read(table := parse_table(file.data, required))
     contents.warnings += table.left_out(format.columns)
     return contents
 
@@ -107,8 +109,7 @@ def _latest_modules(parsed: Trace) -> dict[int, Details]:
     return {port: Details(module) for port, module in latest.items()}
 
 
-def _topology(table: ParsedTable) -> Contents:
-    topology = small_tables.parse_topology(table)
+def _topology(topology: Topology) -> Contents:
     return Contents("topology", topology.nodes, topology.links)
 
 

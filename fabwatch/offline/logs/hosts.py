@@ -38,7 +38,7 @@ def name_lines(contents: Contents, path: Path, config: FabricConfig, topology: P
     plan = Topology(tuple(contents.nodes), tuple(contents.links))
     plan = plan.with_addresses(contents.lids, contents.port_guids)
     if topology := topology or config.topology:
-        plan = files.load_topology(topology, warn, config.namer(warn))
+        plan = config.load_plan(topology, warn)
     own = [Capture(path, contents, 0)] * bool(contents.ports)
     name_hosts([log], (node.name for node in plan.nodes), own, warn)
     if plan.links or config.hosts:

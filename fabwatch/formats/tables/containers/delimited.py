@@ -48,7 +48,8 @@ def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> I
             columns, lines = _irregular(block, separator, len(names), needed, first, warnings)
         else:
             lines = np.arange(first, first + len(columns[0]))
-        yield TablePart(names, columns, lines, separator == ";", warnings=warnings, sample=sample)
+        localised = separator == ";"
+        yield TablePart(names, columns, lines, localised, (), warnings, sample, header_line=above)
         first = int(lines[-1]) + 1 if len(lines) else first
         if not (block := read_lines(text, part.PART_CHARACTERS, first)):
             return

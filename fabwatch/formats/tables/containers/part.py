@@ -1,5 +1,6 @@
 """A part of a table: some rows as they were written, whatever the file format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -31,18 +32,40 @@ class TablePart:
     warnings: list[str] = field(default_factory=list)
     sample: Sequence[Any] = ()  # Each column's first cells as text, if it may have been converted.
     file_rows: int = 0  # In all its parts, if the file says.
+    header_line: int = 1
+
+
+class Aliased(tuple[str, ...], ABC):
+    """The required columns of a table whose header may name its columns in other ways."""
+
+    hint: str  # Ends the message about a missing column.
+
+    @abstractmethod
+    def found(self, names: Sequence[str]) -> set[str]:
+        """Return the normalized columns that a header has."""
+
+    @abstractmethod
+    def keys(self, names: Sequence[str], warnings: list[str]) -> list[str | None]:
+        """Return each header's normalized column, or None to leave it out."""
 
 
 class NoHeaderError(ParseError):
     """The data is not a table with the wanted columns."""
 
-    def __init__(self, message: str, line: int | None = None, nearly: bool = False) -> None:
+    def __init__(
+        self, message: str, line: int | None = None, nearly: bool = False, found: int = 0
+    ) -> None:
         super().__init__(message, line)
+        self.found = found  # How many of them it has.
         self.nearly = nearly  # The file seems intended as such a table.
 
 
 def lacking(required: Sequence[str], names: Iterable[str]) -> list[str]:
-    found = set(map(normalize_name, names))
+    found = (
+        required.found([*names])
+        if isinstance(required, Aliased)
+        else set(map(normalize_name, names))
+    )
     return [name for name in required if normalize_name(name) not in found]
 
 
@@ -55,7 +78,9 @@ def no_header(
     message = f"no column named {', '.join(absent)}; the header needs {', '.join(required)}"
     if len(absent) == len(required):
         message += ", with commas, semicolons or tabs between them"
-    return NoHeaderError(message, line, nearly=len(required) - len(absent) >= 2)
+    message += required.hint if isinstance(required, Aliased) else ""
+    found = len(required) - len(absent)
+    return NoHeaderError(message, line, found >= 2, found)
 
 
 def check_cells(rows: int, columns: int, line: int) -> None:

@@ -45,6 +45,12 @@ def read(stream: IO[bytes], required: Sequence[str]) -> TablePart:
     except Exception as error:  # On a damaged file, openpyxl raises whatever it runs into.
         reason = str(error).partition("\n")[0][:80]
         raise ParseError(f"not a whole .xlsx workbook ({reason}); save it as one") from None
+    # A sheet with fabwatch's own headers may have been made from one with an inventory's.
+    own = {x: y for x, y in sheets.items() if not lacking([*required], map(str, y[min(y)]))}
+    others = [x for x in sheets if own and x not in own]
+    notes = [f"skipped the sheets with other headers: {list_some(others)}"] * bool(others)
+    sheets = own or sheets
+    header_line = min(next(iter(sheets.values())))
     names: dict[tuple[str, int], str] = {}
     records, lines = [], []
     for place, rows in enumerate(sheets.values()):
@@ -55,11 +61,15 @@ def read(stream: IO[bytes], required: Sequence[str]) -> TablePart:
         records += [dict(zip(keys, row, strict=True)) for row in rows.values()]
         lines += [place * SHEET_ROWS + number for number in rows]
     columns = [_column([record.get(key) for record in records]) for key in names]
-    joined = (
-        [f"read these sheets as one table: {list_some(list(sheets))}"] if len(sheets) > 1 else []
-    )
+    notes += [f"read these sheets as one table: {list_some(list(sheets))}"] * (len(sheets) > 1)
     return TablePart(
-        list(names.values()), columns, np.array(lines, np.intp), True, list(sheets), joined
+        list(names.values()),
+        columns,
+        np.array(lines, np.intp),
+        True,
+        list(sheets),
+        notes,
+        header_line=header_line,
     )
 
 
