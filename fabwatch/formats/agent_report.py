@@ -96,6 +96,9 @@ class _Module(_Json):
     part: _Text | None = None
     serial: _Text | None = None
     medium: Medium | None = None
+    firmware: _Text | None = None
+    length_m: Annotated[float, Field(gt=0)] | None = None
+    made: _Text | None = None
 
 
 class _Details(_Json):
@@ -103,6 +106,7 @@ class _Details(_Json):
     down_reason: _Text | None = None
     gpu: _Text | None = None
     rack: _Text | None = None
+    firmware: _Text | None = None
 
 
 class _Node(_Json):

@@ -147,7 +147,7 @@ class Module(NamedTuple):
 
     def over(self, other: "Module") -> "Module":
         """Take from `other` the facts that this one lacks."""
-        own = self if self.has_serial or not other.serial else self._replace(serial=None)
+        own = self._replace(serial=None) if other.has_serial and not self.has_serial else self
         return Module._make(x or y for x, y in zip(own, other, strict=True))
 
     def is_same(self, other: "Module") -> bool | None:
@@ -176,8 +176,13 @@ class Details(NamedTuple):
     firmware: str | None = None  # Of its adapter or switch.
 
     def over(self, older: "Details") -> "Details":
+        new, old = self.module, older.module
+        if new and old:
+            unsettled = not (new.serial and old.serial) or new.serial == old.serial
+            same = new.is_same(old)
+            new = new.over(old) if same or (same is None and unsettled) else new
         return Details(
-            self.module or older.module,
+            new or old,
             self.down_reason or older.down_reason,
             self.gpu or older.gpu,
             self.rack or older.rack,

@@ -214,7 +214,9 @@ def _identities(ports: Iterable[Port]) -> str:
 
 
 def _subject(entry: LogEntry) -> Hashable:
-    return entry.type, frozenset(map(str, entry.ports))  # A new adapter has new identities.
+    of = (entry.after or {}).get("of")  # Whose firmware. A switch may have gained a port since.
+    names = (port.node if of == "switch" else str(port) for port in entry.ports)
+    return entry.type, of, frozenset(names)  # A new adapter has new identities.
 
 
 def _states(entry: LogEntry) -> _States:

@@ -114,12 +114,14 @@ async def test_optics(host, before, after, summary):
 
 async def test_a_module_is_read_less_often_and_each_reading_is_reported_once(host):
     host.answer("-m eth0", module(1, 2))
+    host.answer("-i eth0", "driver: mlx5_core\nfirmware-version: 28.39.1002 (MT_0000000838)\n")
     watch = await sweeps(host.watch(modules_every="10m"), 2)
     assert watch.ports["mlx5_0"]["rx_power_dbm"] == 1
     port = (await sweeps(watch, 2)).ports["mlx5_0"]
     assert "rx_power_dbm" not in port
     assert port["module"] == {"vendor": "Acme", "part": "DR4", "serial": "SN1", "medium": "optical"}
-    assert host.calls.count("-m eth0") == 1
+    assert port["firmware"] == "28.39.1002"
+    assert host.calls.count("-m eth0") == host.calls.count("-i eth0") == 1
 
 
 async def test_a_single_sweep_waits_for_the_modules(host):

@@ -3,6 +3,7 @@ import re
 import struct
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -105,6 +106,12 @@ def test_what_is_written_is_still_version_1():
     without_types = re.sub(rb',"port_types":\[.*?\]', b"", BODY)  # Older daemons ignore this key.
     assert without_types[: start - 4] == old[: start - 4]  # The layout's length comes between.
     assert without_types[start:] == old[start:]
+
+
+def test_a_report_carries_firmware_length_and_month():
+    details = {0: Details(Module(firmware="1.2", length_m=3, made="2025-03"), firmware="28.1.2")}
+    report = encode(HEAD, [pack("sysfs", replace(BATCH, details=details), np.uint64([2, 0]))])
+    assert decode(report, {})[1][0].layout.details == details
 
 
 def test_a_known_layout_is_not_read_again():

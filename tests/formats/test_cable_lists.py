@@ -94,7 +94,7 @@ def test_a_point_to_point_sheet(read):
         ("speed_gbps", "speed_gbps", {"400GE": 400, "800GBASE-DR8": 800, "1.6T": 1600, "XDR": 800}),
         ("Length", "length_m", {"3m": 3, "10 ft": 3.048, "1,5 m": 1.5, "2,250 m": 2.25}),
         ("Length (ft)", "length_m", {"10": 3.048, "50 cm": 0.5, "3 Meters": 3, "TBD": None}),
-        ("S/N", "serial", {"0042": "0042", "12E45": "12E45", "unknown": None}),
+        ("S/N", "serial", {"0042": "0042", "12E45": "12E45", "98 091": "98091", "unknown": None}),
         ("Install Date", "installed", {"01/02/2024": FEB_1, "13/02/2024": FEB_1 + 12 * 86400}),
         ("installed", "installed", dict.fromkeys(("2024-02-01", "1-Feb-24", "20240201"), FEB_1)),
     ],

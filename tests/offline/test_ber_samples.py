@@ -51,7 +51,7 @@ def test_what_is_no_value_of_one_port(read):
     assert "32G-Gen 5" in read("mlxlink/pcie-eye.json").warnings[0]
     assert "Failed to open device" in read("mlxlink/edited-status-error.json").warnings[0]
     (details,) = read("mlxlink/ndr-dac-module.txt").values.details.values()
-    assert details.module == ("FS", "OSFPFL-400G-PC01", "C2604279049-2", "copper")
+    assert details.module[:4] == ("FS", "OSFPFL-400G-PC01", "C2604279049-2", "copper")
     ratios = read("mlxlink/hdr100-counters-grep-excerpt.txt").values.gauges["raw_ber"]
     assert (ratios.min(), ratios.max()) == pytest.approx((4e-9, 1e-7), abs=0, rel=1e-6)
     assert read("ufm/telemetry-forwarded.json").values.time[0] == 1709652347.161873

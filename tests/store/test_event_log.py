@@ -164,6 +164,13 @@ def modules(**serials):
     return LogEntry(START, EntryType.MODULE_REPLACED, after=after)
 
 
+def firmware(of, before, after, *names):
+    versions = {
+        name: {"of": of, "firmware": x} for name, x in (("before", before), ("after", after))
+    }
+    return LogEntry(START, EntryType.FIRMWARE_CHANGED, ports=tuple(map(port, names)), **versions)
+
+
 def speeds(before, after):
     return speed(START, "a:1", before, after)
 
@@ -185,6 +192,12 @@ def speeds(before, after):
         ([master(1, 2), master(2, 1)], master(1, 2), [master(1, 2)]),
         ([modules(a="S1"), modules(b="S2")], modules(a="S1", b="S2"), []),
         ([modules(a="S1")], modules(b="S2"), [modules(b="S2")]),
+        ([firmware("switch", "1", "2", "a:1")], firmware("switch", "1", "2", "a:1", "a:2"), []),
+        (
+            [firmware("adapter", "1", "2", "a:1"), firmware("module", "5", "6", "a:1")],
+            firmware("adapter", "1", "3", "a:1"),
+            [firmware("adapter", "2", "3", "a:1")],
+        ),
     ],
 )
 async def test_after_a_restore_only_what_the_log_lacks_is_added(tmp_path, logged, reported, new):

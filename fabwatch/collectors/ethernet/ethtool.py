@@ -25,6 +25,7 @@ from fabwatch.formats.ethernet.ethtool import (
 from fabwatch.formats.ethernet.lldp import Neighbour, cabling, parse_lldp
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.formats.infiniband.host_ports import unknown_drivers_warning
+from fabwatch.formats.module_facts import version
 from fabwatch.model.address_table import host_addresses
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.catalogue import CounterAlias
@@ -53,7 +54,7 @@ class EthtoolSettings(CollectorSettings):
     interfaces: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()  # Names or patterns of interfaces or RDMA devices to leave out.
     lldp: bool = True  # Whether to ask lldpd for the cabling.
-    modules: bool = True  # Whether to read the optical modules.
+    modules: bool = True  # Whether to read the optical modules, and the adapters' firmware.
     modules_every: Period = 60.0  # The time between two reads of a module.
 
     def build(self, name: str, context: CollectorContext) -> Collector:
@@ -200,7 +201,7 @@ async def _query_lldp() -> dict[str, Neighbour]:
 
 
 class Modules:
-    """Reads the modules in the background, because their bus is slow."""
+    """Reads the modules and the firmware in the background, because their bus is slow."""
 
     def __init__(self, clock: Callable[[], float], every: float, seconds: float) -> None:
         self.refresh, self._seconds = Periodic(clock, every), seconds
@@ -208,6 +209,7 @@ class Modules:
         self._known: dict[str, tuple[Module, frozenset[int | None]]] = {}  # With its lit lanes.
         self._unreported: dict[str, dict[str, float]] = {}
         self._errors: dict[str, str] = {}
+        self._firmware: dict[str, str | None] = {}  # The adapter's.
 
     @property
     def note(self) -> str | None:
@@ -215,6 +217,8 @@ class Modules:
 
     def add_to(self, rows: Mapping[str, Row]) -> None:
         """Add the modules to a sweep. Each reading is added once, or it would count as several."""
+        for name in rows.keys() & self._firmware.keys():
+            rows[name].details = rows[name].details._replace(firmware=self._firmware[name])
         for name in rows.keys() & self._known.keys():
             rows[name].gauges |= self._unreported.pop(name, {})
             rows[name].details = rows[name].details._replace(module=self._known[name][0])
@@ -231,6 +235,10 @@ class Modules:
                 self._errors.pop(name, None)
             except (SourceError, ParseError) as error:
                 self._errors[name] = f"cannot read the module in {name}: {error}"
+            with suppress(SourceError):
+                about = (await commands.run(tool, "-i", name, seconds=self._seconds)).stdout
+                line = about.partition("firmware-version:")[2].partition("\n")[0]
+                self._firmware[name] = version(line)
 
     async def _read(self, tool: str, name: str) -> None:
         output = await commands.run(tool, "-m", name, seconds=self._seconds)

@@ -1,4 +1,4 @@
-"""Writes the event log's entries for new adapters, new modules, and links that change speed."""
+"""Writes the event log's entries for new adapters, modules and firmware, and changes of speed."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Step
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.topology import Module
+from fabwatch.model.topology import NO_DETAILS, Module
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Floats, Indices, which
 from fabwatch.util.units import HOUR, plural
@@ -42,6 +42,8 @@ class HardwareChanges(Part):
         self._changed_at: dict[int, float] = {}  # When each of those last changed.
         self._limits: dict[int, RateLimit] = {}
         self._logged_serials: dict[int, tuple[str | None, str | None]] = {}  # Old and new.
+        # By what has the firmware, and its first port: its serial and its new version.
+        self._logged_firmware: dict[tuple[str, int], tuple[str | None, str]] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
         speed, serials = dict[str, float], tuple[str | None, str | None]
@@ -49,6 +51,9 @@ class HardwareChanges(Part):
         self._pending_speeds = codec.pairs("pending", int, speed, self._pending_speeds)
         self._changed_at = codec.pairs("changed_at", int, float, self._changed_at)
         self._logged_serials = codec.pairs("serials", int, serials, self._logged_serials)
+        self._logged_firmware = codec.pairs(
+            "firmware", tuple[str, int], tuple[str | None, str], self._logged_firmware
+        )
 
     def update(
         self, step: Step, old_speeds: Speeds, old_modules: Mapping[int, Module]
@@ -60,6 +65,7 @@ class HardwareChanges(Part):
             self._logged_serials.pop(port, None)
         if old_modules:
             yield from self._new_modules(step, old_modules)
+        yield from self._new_firmware(step)
         self._compare_speeds(step, old_speeds)
         if self._pending_speeds:
             yield from self._new_speeds(step)
@@ -81,6 +87,24 @@ class HardwareChanges(Part):
                 )
                 values = _modules_json(wiring, old), _modules_json(wiring, new)
                 yield _entry(step, EntryType.MODULE_REPLACED, link, text, *values)
+
+    def _new_firmware(self, step: Step) -> Iterator[LogEntry]:
+        done: set[tuple[int, bool]] = set()
+        for port, of_module, before, after in step.readings.inventory.reflashes:
+            if (port, of_module) in done:
+                continue
+            of, name, serial, ports = _owner(step, port, of_module)
+            done.update((each, of_module) for each in ports)
+            if self._logged_firmware.get(key := (of, min(ports))) != (serial, after):
+                self._logged_firmware[key] = serial, after
+                yield LogEntry(
+                    step.now,
+                    EntryType.FIRMWARE_CHANGED,
+                    ports=tuple(step.wiring.ports[each] for each in ports),
+                    text=f"The firmware of {name} changed from {before} to {after}.",
+                    before={"of": of, "firmware": before},
+                    after={"of": of, "firmware": after},
+                )
 
     def _compare_speeds(self, step: Step, old_speeds: Speeds) -> None:
         new_speeds = Speeds.from_readings(step.readings)
@@ -122,6 +146,28 @@ def new_adapters(step: Step, replaced: Iterable[tuple[int, int]]) -> Iterator[Lo
             was, now = f"{before.guid:#018x}", f"{after.guid:#018x}"
             text = f"The adapter {after} was replaced: GUID {was} is now {now}."
             yield _entry(step, EntryType.ADAPTER_REPLACED, new, text, {"guid": was}, {"guid": now})
+
+
+def _owner(step: Step, port: int, of_module: bool) -> tuple[str, str, str | None, list[int]]:
+    """Find what has a port's firmware: its kind, its name, its serial and all its ports."""
+    wiring, details = step.wiring, step.readings.inventory.details
+    own, beside = wiring.ports[port], {port, *wiring.ports_of(wiring.node_of.item(port)).tolist()}
+    if of_module:
+        # A twin module serves two ports, and a cable has one serial at both ends.
+        module = details[port].module or Module()
+        near = (x for end in beside for x in (end, wiring.far.item(end)))
+        modules = {x: details.get(x, NO_DETAILS).module for x in near}
+        same = [x for x, each in modules.items() if x == port or (each and each.is_same(module))]
+        return "module", f"the module in {own}", module.serial, sorted(same)
+    if not wiring.on_host[port]:
+        return "switch", f"switch {own.node}", None, sorted(beside)
+    device = own.port.partition("/")[0]
+    same = [
+        x
+        for x in beside
+        if wiring.ports[x].port.partition("/")[0] == device and not wiring.inside_host[x]
+    ]
+    return "adapter", f"adapter {own.node}:{device}", None, sorted(same or [port])
 
 
 def _module_text(module: Module) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from fabwatch.formats.ethernet.ethtool import TextField, fields
+from fabwatch.formats.module_facts import metres, month, version
 from fabwatch.model.catalogue import COHERENT_PART
 from fabwatch.model.topology import Medium, Module
 
@@ -96,11 +97,29 @@ def parse_module(text: str, first_line: int = 1) -> ModuleReading | None:
         whole["temperature_celsius"] = celsius
     medium = _medium(found, kinds, part)
     _drop_unmonitored(lanes, whole)
-    reading = ModuleReading(Module(vendor, part, serial, medium), whole, lanes)
+    reading = ModuleReading(
+        Module(vendor, part, serial, medium, *_facts(found, medium)), whole, lanes
+    )
     if medium is Medium.COPPER or not (reading.lit or "temperature_celsius" in whole):
         heat_only = {name: x for name, x in whole.items() if name.startswith("temperature")}
         return ModuleReading(reading.module, heat_only, {})
     return reading
+
+
+def _facts(
+    found: Mapping[str, TextField], medium: Medium | None
+) -> tuple[str | None, float | None, str | None]:
+    def text(name: str) -> str:
+        return found[name].value if name in found else ""
+
+    # Some versions print a CMIS cable's metres as km.
+    length = metres(text("cable assembly length").removesuffix("km"))
+    # In a transceiver, the older standards use this field for its reach.
+    if medium is Medium.COPPER or "no separable" in text("connector").lower():
+        length = length or metres(
+            text("length (copper or active cable)") or text("length (copper)")
+        )
+    return version(text("active firmware version")), length, month(text("date code"))
 
 
 def _drop_unmonitored(

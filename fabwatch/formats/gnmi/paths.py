@@ -15,7 +15,16 @@ from fabwatch.model.settings import Positive, Settings
 from fabwatch.util.errors import ParseError
 
 # What a leaf can hold besides the catalogue's values.
-MODULE_WORDS = ("vendor", "part", "serial", "medium", "present", "laser_frequency")
+MODULE_WORDS = (
+    "vendor",
+    "part",
+    "serial",
+    "firmware",
+    "made",
+    "medium",
+    "present",
+    "laser_frequency",
+)
 PEER_WORDS = ("peer_name", "peer_chassis", "peer_port", "peer_description")
 _WORDS = (
     "hostname",

@@ -12,6 +12,7 @@ from fabwatch.formats.gnmi.components import Components
 from fabwatch.formats.gnmi.messages import bare
 from fabwatch.formats.gnmi.paths import CHANNEL, Leaf, best_text, is_counter
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, logical_state
+from fabwatch.formats.module_facts import month, version
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import (
     COHERENT_PART,
@@ -228,7 +229,8 @@ def normalize_light(gauges: dict[str, float]) -> None:
 def module_in(leaves: list[Leaf], gauges: dict[str, float]) -> Module | None:
     texts = (best_text(leaves, word) for word in ("vendor", "part", "serial"))
     vendor, part, serial = (x if x and x.lower() not in _BLANK else None for x in texts)
-    module = Module(vendor, part, serial, _medium(leaves, gauges))
+    firmware, made = version(best_text(leaves, "firmware")), month(best_text(leaves, "made"))
+    module = Module(vendor, part, serial, _medium(leaves, gauges), firmware, made=made)
     return module if any(module) else None
 
 

@@ -20,9 +20,10 @@ from fabwatch.formats.infiniband.sysfs import (
     parse_lid,
     parse_port,
 )
+from fabwatch.formats.module_facts import version
 from fabwatch.model.address_table import MULTICAST_LIDS, Address, AddressType, host_addresses
 from fabwatch.model.batch import Row
-from fabwatch.model.topology import Port, PortType, adapter_port_name
+from fabwatch.model.topology import Details, Port, PortType, adapter_port_name
 from fabwatch.util.units import list_some
 
 SMI = re.compile(r"smi\d*")  # Such a device's ports are the planes of another device's port.
@@ -222,12 +223,15 @@ def _is_bridge(functions: Sequence[Device]) -> bool:
 def _read_port(host: str, device: Device, number: int, guid: int | None) -> Row:
     name, files = adapter_port_name(device.name, number), device.ports[number]
     row = parse_port(Port(host, name, guid, number if guid else None, type=PortType.ADAPTER), files)
+    is_mellanox = device.name.startswith("mlx") or _type(device).startswith("MT")
+    # Some RoCE drivers give the version of their RDMA engine, where ethtool gives the adapter's.
+    if is_mellanox or is_infiniband(files):
+        row.details = Details(firmware=version(device.files.get("fw_ver")))
     if files.get("link_layer", "").strip() != "Ethernet":
         return row
     # RoCE's rate is a guess at the interface's speed. Only Mellanox's drivers look theirs up.
     gbps = row.gauges.pop("speed_gbps", None)
-    is_exact = device.name.startswith("mlx") or _type(device).startswith("MT")
-    gbps = gbps if is_exact and gbps != _MLX5_PLACEHOLDER_GBPS else None
+    gbps = gbps if is_mellanox and gbps != _MLX5_PLACEHOLDER_GBPS else None
     if interface := _interface(device, number):
         netdev = parse_interface(row.port, {}, {"carrier": "1"} | interface)
         row.counters, gbps = netdev.counters | row.counters, netdev.gauges.get("speed_gbps", gbps)

@@ -19,6 +19,7 @@ from fabwatch.formats.infiniband.panel import QUANTUM_3, port_number, shows_spli
 from fabwatch.formats.infiniband.planes import plane_of_chip
 from fabwatch.formats.infiniband.scan import Scan, count
 from fabwatch.formats.infiniband.transcript import GUID, lines, unreadable
+from fabwatch.formats.module_facts import is_one_piece, metres, month, version
 from fabwatch.model.catalogue import lookup, normalize_name
 from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import ParseError
@@ -26,6 +27,7 @@ from fabwatch.util.errors import ParseError
 DB_CSV_MARK = re.compile(r"^START_(?:NODES|PORTS|LINKS|PM_INFO)[ \t,]*$", re.MULTILINE)
 _CELL = re.compile(r'(?:^|,)(?:"(.*?)"(?=,|$)|([^,]*))')  # Quotes inside quotes are not doubled.
 _INTEGER = re.compile(r"0x[0-9a-fA-F]{1,16}|[0-9]{1,20}")
+_NO_CONNECTOR = "35"  # The code for a cable whose fibre cannot be unplugged from its ends.
 _MAX_ROW = 1 << 16
 _UNKNOWN = ("", "N/A", "NA", "ERR", "-1")
 _SWITCH, _DISABLED, _LINKED = 2, 3, (5, 6)
@@ -80,6 +82,10 @@ def parse_db_csv(text: str) -> Scan:
     for section, read in _SECTIONS.items():
         for record in _records(text, section):
             read(scan, record)
+    with suppress(ParseError):  # Nothing else depends on this table.
+        firmware = dict(map(_firmware, _records(text, "NODES_INFO")))
+        for (guid, _), row in scan.rows.items():
+            row.details = row.details._replace(firmware=firmware.get(guid))
     return scan
 
 
@@ -154,9 +160,18 @@ def _counters(scan: Scan, record: _CsvRow) -> None:
 
 
 def _module(scan: Scan, record: _CsvRow) -> None:
-    module = Module(record.text("vendor"), record.text("pn"), record.text("sn"))
+    text = record.text
+    is_cable = is_one_piece(text("typedesc") or "") or text("connector") == _NO_CONNECTOR
+    length = metres(text("lengthcopperoractive")) if is_cable else None
+    facts = version(text("fwversion")), length, month(text("datecode"))
+    module = Module(text("vendor"), text("pn"), text("sn"), None, *facts)
     if any(module):
         scan.row(record.end(scan)).details = Details(module)
+
+
+def _firmware(record: _CsvRow) -> tuple[int, str | None]:
+    numbers = (record.number(f"fwinfoextended{x}") for x in ("major", "minor", "subminor"))
+    return record.required("nodeguid"), version(".".join(str(x or 0) for x in numbers))
 
 
 _lookup = lru_cache(maxsize=1024)(lookup)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fabwatch.formats.infiniband.mlxlink_headings import Target, names_a_port, targets
-from fabwatch.formats.infiniband.mlxlink_values import KEYS, MlxlinkField, MlxlinkFields
+from fabwatch.formats.infiniband.mlxlink_values import FACTS, KEYS, MlxlinkField, MlxlinkFields
 from fabwatch.formats.json_document import parse_json
 from fabwatch.formats.shell import join_continued
 from fabwatch.util.errors import ParseError
@@ -61,7 +61,7 @@ def parse_mlxlink(text: str) -> MlxlinkOutput:
     named = targets([x.above for x in runs])
     for at, (target, run) in enumerate(zip(named, runs, strict=True)):
         failed += failures("\n".join(run.above)) + run.failures
-        if not run.fields:
+        if run.fields.keys() <= set(FACTS):
             continue
         if target is None:
             ports[at] = reading = PortReading(fields=run.fields)
@@ -110,7 +110,10 @@ def _from_text(text: str, first: int) -> Iterator[_Run]:
     run, between = _Run([]), []
     for number, whole in enumerate(text.split("\n"), first):
         line = whole.expandtabs().strip()[:_MAX_LINE]
-        if not (match := _FIELD.search(line)):
+        if not (match := _FIELD.search(line)) or match[1] in FACTS:
+            # Other tools print these keys too, so they never start a run.
+            if match and run.fields and not any(map(names_a_port, between)):
+                run.fields.setdefault(match[1], MlxlinkField(match[2].strip(), number))
             between.append(line)
             continue
         prefix = line[: match.start(1)]

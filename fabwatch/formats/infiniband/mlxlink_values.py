@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
+from fabwatch.formats.module_facts import is_one_piece, metres, month, version
 from fabwatch.model.batch import Row
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
 from fabwatch.model.topology import Details, Medium, Module, Port
@@ -42,9 +43,10 @@ _MODULE = ("Vendor Name", "Vendor Part Number", "Vendor Serial Number")
 _CABLE = ("Cable Technology", "Cable Type")
 _PCIE = ("Link Speed Active (Enabled)", "Link Width Active (Enabled)")
 _STATE = ("State", "Speed", "Width", "FEC", "Status Opcode", "Recommendation")
+FACTS = ("Firmware Version", "FW Version", "Transfer Distance [m]", "Manufacturing Date")
 KEYS = (
     *(*_COUNTERS, *_RATIOS, _LANE_ERRORS, _LANE_RATIOS),
-    *(*_SENSORS, *_MODULE, *_CABLE, *_PCIE, *_STATE),
+    *(*_SENSORS, *_MODULE, *_CABLE, *_PCIE, *_STATE, *FACTS),
 )
 
 _UNKNOWN = ("", "n/a", "na", "nan", "-nan")
@@ -77,7 +79,8 @@ def parse_port(port: Port, fields: MlxlinkFields) -> Row:
     for key, names in _SENSORS.items():
         row.gauges |= _sensor(fields, key, names, lanes)
     is_down = row.gauges.get("up") == 0 and _text(fields, "Status Opcode") != "0"
-    row.details = Details(_module(fields), (is_down and _text(fields, "Recommendation")) or None)
+    reason = (is_down and _text(fields, "Recommendation")) or None
+    row.details = Details(_module(fields), reason, firmware=version(_text(fields, FACTS[0])))
     return row
 
 
@@ -145,7 +148,10 @@ def _sensor(
 def _module(fields: MlxlinkFields) -> Module | None:
     vendor, part, serial = (_text(fields, key)[:64] or None for key in _MODULE)
     technology, kind = (medium_of(_text(fields, key)) for key in _CABLE)
-    module = Module(vendor, part, serial, technology or kind)
+    firmware, length, made = (_text(fields, key) for key in FACTS[1:])
+    length = length if is_one_piece(_text(fields, "Cable Type")) else ""
+    facts = version(firmware), metres(length), month(made)
+    module = Module(vendor, part, serial, technology or kind, *facts)
     return module if any(module) else None
 
 

@@ -32,7 +32,7 @@ COUNTER_FILES = (*_PORT_FILES, *(f"hw_counters/{x}" for x in _HW_FILES))
 NETDEV, GID = "gid_attrs/ndevs/0", "gids/0"
 STATE_FILES = ("state", "phys_state", "rate", "link_layer", "sm_lid")
 LID_FILES = ("lid", "lid_mask_count")
-DEVICE_FILES = ("node_guid", "sys_image_guid", "hca_type")
+DEVICE_FILES = ("node_guid", "sys_image_guid", "hca_type", "fw_ver")
 
 _NO_STATE = ("", "<unknown>", "no state change", "???")
 _RATE = re.compile(r"(\d{1,5}(?:\.\d+)?) Gb/sec(?: \((\d{1,2})X)?")
@@ -75,6 +75,7 @@ _DEVICE_KEYS = {
     "node guid": "node_guid",
     "system image guid": "sys_image_guid",
     "ca type": "hca_type",
+    "firmware version": "fw_ver",
 }
 
 

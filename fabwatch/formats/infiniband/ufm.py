@@ -37,7 +37,7 @@ SEPARATOR = "\x1f"
 # Fields that rarely change. They are joined into one string per row, to be compared quickly.
 DESCRIBED = (
     *("description", "label", "far_guid", "far_number", "far_description"),
-    *("vendor", "part", "serial", "cable", "down_reason"),
+    *("vendor", "part", "serial", "cable", "length", "cable_firmware", "firmware", "down_reason"),
     *("device", "system", "chassis", "slot", "on_tray", "lid", "port_guid"),
 )
 

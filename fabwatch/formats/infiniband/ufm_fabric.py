@@ -17,6 +17,7 @@ from fabwatch.formats.infiniband.plane_values import PlaneCombiner, PlaneLayout
 from fabwatch.formats.infiniband.planes import correct_adapters, find_planes
 from fabwatch.formats.infiniband.sysfs import parse_lid
 from fabwatch.formats.infiniband.ufm import DESCRIBED, SEPARATOR, Telemetry
+from fabwatch.formats.module_facts import is_one_piece, metres, version
 from fabwatch.model.batch import MISSING, Batch, Counter, SourceInfo
 from fabwatch.model.topology import Details, Module, Port, Topology
 from fabwatch.util.arrays import Bools, Counts, Floats, Indices
@@ -109,7 +110,7 @@ class UfmFabric:
         by_port = {int(ports[row]): each for row, each in details.items() if ports[row] >= 0}
         if self.is_nvlink:  # A backplane has no module, though its ports name a vendor and a laser.
             by_port = {
-                row: x if x.module and x.module.has_serial else x._replace(module=None)
+                row: Details(x.module if x.module and x.module.has_serial else None, x.down_reason)
                 for row, x in by_port.items()
             }
         time, counters = latest(times, 0), counters | _all_lanes(counters)
@@ -235,12 +236,18 @@ def _parse_row(key: str, cell: dict[str, str]) -> _RowText:
     if far_number and _GUID.fullmatch(cell["far_guid"]):
         far = int(cell["far_guid"], 16), int(far_number[1])
     vendor, part, serial = (cell[name] or None for name in ("vendor", "part", "serial"))
-    module = Module(vendor, part, serial, medium_of(cell["cable"]) if cell["cable"] else None)
+    # Some versions of UFM give these as coded numbers.
+    own_firmware, firmware = (
+        version(cell[x]) if cell[x].count(".") > 1 else None for x in ("cable_firmware", "firmware")
+    )
+    medium = medium_of(cell["cable"]) if cell["cable"] else None
+    length = metres(cell["length"]) if cell["length"] and is_one_piece(cell["cable"]) else None
+    module = Module(vendor, part, serial, medium, own_firmware, length)
     reason = cell["down_reason"].replace("_", " ")
     if reason.lower() in ("0", "no link down indication"):
         reason = ""
     reason = f"reason code {reason}" if reason.isdecimal() else reason
-    details = Details(module if any(module) else None, reason or None)
+    details = Details(module if any(module) else None, reason or None, firmware=firmware)
     far = far if far and all(far) else None
     system_guid = int(cell["system"], 16) if _GUID.fullmatch(cell["system"]) else 0
     position = Position(cell["chassis"], cell["slot"], cell["on_tray"])

@@ -1,6 +1,7 @@
 """Reads a cable list's cells: media, speeds, roles, lengths and dates, as inventories word them."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
@@ -74,7 +75,8 @@ class CableCells:
         self.table, self._site = replace(table, columns=columns), site
 
     def names(self, name: str) -> list[str | None]:
-        return self._read(name, cell_text.name)
+        column = self._column(name)
+        return self._read(name, cell_text.name if column and _is_own(name, column) else _identifier)
 
     def roles(self, side: str) -> list[PlanRole | None]:
         def read(text: str) -> PlanRole | None:
@@ -96,7 +98,7 @@ class CableCells:
         mark = "." if cells.is_number(column.cells) else column.origin.decimal_mark
 
         def read(text: str) -> float:
-            text = _ETHERNET.sub("", _without_generation(text.lower()))
+            text = _ETHERNET.sub("", _without_generation(_lower(text)))
             gbps = read_number(text, SPEED, mark, column.origin.localised)
             if not 0.001 <= gbps <= _MAX_GBPS:
                 raise ValueError(f"a number from 0.001 to {_MAX_GBPS:g}")
@@ -166,7 +168,7 @@ class CableCells:
             return self._nothing()
         last = re.findall(r"[a-z]+", re.sub("(?i)length", " ", column.name).lower())[-1:]
         usual = next((x for x in last if x in _METRES), self._site.length_unit or "")
-        texts = cells.read_each(column, lambda text: text.lower(), self.table.warnings)
+        texts = cells.read_each(column, _lower, self.table.warnings)
         parts = [_LENGTH.fullmatch(x) if x and x not in _UNKNOWN else None for x in texts]
         bare = replace(column, cells=pa.array([x and x[1] for x in parts], pa.string()))
         mark = "." if cells.is_number(column.cells) else bare.alone().decimal_mark
@@ -184,7 +186,7 @@ class CableCells:
                 raise ValueError("a length such as 3 m or 10 ft")
             return round(metres, 3) or None
 
-        rows = zip(parts, self._read("length_unit", str.lower), strict=True)
+        rows = zip(parts, self._read("length_unit", _lower), strict=True)
         whole = [x and (f"{x[0]} {unit}" if unit and not x[2] else x[0]) for x, unit in rows]
         return cells.read_each(
             replace(column, cells=pa.array(whole, pa.string())), read, self.table.warnings
@@ -208,7 +210,7 @@ def _is_own(name: str, column: Column) -> bool:
 
 
 def _choice(text: str, options: type[_Choice], column: str) -> _Choice:
-    plain, words = normalize_name(text), re.sub(r"[\W_]+", " ", text.lower())
+    plain, words = normalize_name(_lower(text)), re.sub(r"[\W_]+", " ", _lower(text))
     found = [x for x in options if normalize_name(x) == plain] or [
         x for x in options if x in _WORDS and re.search(rf"\b(?:{_WORDS[x]})\b", words)
     ]
@@ -231,4 +233,13 @@ def _without_generation(text: str) -> str:
 def _fact(text: str) -> str | None:
     if _ROUNDED.fullmatch(text):
         raise ValueError("every digit (format the column as text, and type it again)")
-    return None if normalize_name(text) in _UNKNOWN else cell_text.name(text)
+    return None if normalize_name(text) in _UNKNOWN else _identifier(text)
+
+
+def _identifier(text: str) -> str:
+    """Undo a spreadsheet's thousands separators. A dot may be the maker's own."""
+    return cell_text.name(text) if "." in text else cell_text.job_name(text)
+
+
+def _lower(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
