@@ -103,10 +103,10 @@ def _name(port: Mapping[str, Any]) -> str:
 def _link(link: Mapping[str, Any]) -> str:
     speed = f"  {link['speed_gbps']:g} Gb/s" if link["speed_gbps"] else ""
     module, installed = link.get("module", {}), link.get("installed")
-    facts = (
+    facts: tuple[str | None, ...] = (
         *(link.get(name) for name in ("medium", "cable")),
         *(module.get(name) for name in ("vendor", "part", "serial")),
-        "length_m" in module and f"{module['length_m']:g} m",
+        f"{module['length_m']:g} m" if "length_m" in module else None,
         installed and f"installed {installed[:10]}",
     )
     return "  ".join([f"{_name(link['a'])} ↔ {_name(link['b'])}{speed}", *filter(None, facts)])

@@ -176,6 +176,10 @@ def hardware(end: LinkEndJson) -> dict[str, str | None]:
         "Vendor": module.get("vendor"),
         "Part": module.get("part"),
         "Serial": module.get("serial"),
+        "Length": f"{module['length_m']:g} m" if "length_m" in module else None,
+        "Made": module.get("made"),
+        "Module firmware": module.get("firmware"),
+        "Device firmware": end.get("firmware"),
         "Last down": end.get("down_reason"),
     }
 

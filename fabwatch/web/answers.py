@@ -110,7 +110,7 @@ def link(snapshot: Snapshot, lead: int) -> LinkJson:
 
     a, b = wiring.ports[ends[0]], wiring.ports[ends[-1]]
     answer: LinkJson = {
-        **wiring.cables.get(lead, Link(a, b)).to_json(),
+        **cast(LinkJson, wiring.cables.get(lead, Link(a, b)).to_json()),
         "a": port(snapshot, ends[0]),
         "b": port(snapshot, ends[1]) if len(ends) == 2 else None,
         "speed_gbps": lowest("speed_gbps"),

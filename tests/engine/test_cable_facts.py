@@ -56,6 +56,13 @@ def test_the_cable_list_may_name_one_of_two_transceivers():
     assert known(rig, FAR) == (Module(serial="7"), START)
 
 
+def test_an_incident_has_the_cable_lists_facts():
+    rig = listing(Rig(hosts=1, rails=1), LISTED).step()
+    rig.down(LINK)
+    (incident,) = rig.minutes(10).snapshot.incidents
+    assert [each.module for each in incident.details] == [LISTED, LISTED]
+
+
 def test_editing_the_cable_list_replaces_no_module():
     rig = listing(Rig(hosts=1, rails=1), LISTED).step()
     listing(rig, Module("Bolt", "B2", "S2")).step().restart()

@@ -5,7 +5,6 @@ import pytest
 from fabwatch.formats.module_facts import month, version
 from fabwatch.offline.inspection import inspect
 from tests.support.telemetry import gnmic
-from tests.support.ufm import cable, table
 
 MLXLINK = """Operational Info
 State                 : Active
@@ -31,7 +30,10 @@ NodeGuid,PortNum,TypeDesc,LengthCopperOrActive,FWVersion,DateCode
 END_CABLE_INFO
 """
 IBSTAT = "CA 'mlx5_0'\n\tFirmware version: 28.39.0100\n\tPort 1:\n\t\tState: Active\n"
-UFM = {"cable_type": "Active cable", "cable_length": "30 m", "cable_fw_version": "46.140.2"}
+UFM = """\
+timestamp,Node_GUID,Port_Number,phy_state,cable_type,cable_length,cable_fw_version,fw_version
+1800000000000000,0x20,1,5,Active cable,30 m,46.140.2,{}
+"""
 GNMI = {
     "/interfaces/interface[name=Ethernet1]/state/transceiver": "Xcvr1",
     "/interfaces/interface[name=Ethernet1]/state/oper-status": "UP",
@@ -53,16 +55,15 @@ OWN, ITS, MADE = "28.39.100", "46.140.2", "2025-04"
         (DB_CSV, (OWN, None, 2, MADE)),
         (DB_CSV.replace("0x00000027", "broken"), (None, None, 2, MADE)),
         (IBSTAT, (OWN, None, None, None)),
-        (table(*cable(**UFM, fw_version="28.39.0100")), (OWN, ITS, 30, None)),
-        (table(*cable(**UFM, fw_version="472318052")), (None, ITS, 30, None)),
+        (UFM.format("28.39.0100"), (OWN, ITS, 30, None)),
+        (UFM.format("472318052"), (None, ITS, 30, None)),
         (gnmic(GNMI), (None, ITS, None, MADE)),
     ],
     ids=lambda value: str(value) if isinstance(value, tuple) else "",
 )
 def test_each_tools_facts(tmp_path, content, facts):
     (tmp_path / "saved").write_bytes(content.encode() if isinstance(content, str) else content)
-    ports = inspect(tmp_path / "saved", 0).to_json(1)["ports"]
-    port = max(ports, key=lambda each: "module" in each)
+    (port,) = inspect(tmp_path / "saved", 0).to_json(1)["ports"]
     module = map(port.get("module", {}).get, ("firmware", "length_m", "made"))
     assert (port.get("firmware"), *module) == facts
 

@@ -107,7 +107,7 @@ def _runs(text: str) -> Iterator[_Run]:
 
 def _from_text(text: str, first: int) -> Iterator[_Run]:
     """Yield the runs, and then the lines that follow the last."""
-    run, between = _Run([]), []
+    run, between = _Run([]), list[str]()
     for number, whole in enumerate(text.split("\n"), first):
         line = whole.expandtabs().strip()[:_MAX_LINE]
         if not (match := _FIELD.search(line)) or match[1] in FACTS:

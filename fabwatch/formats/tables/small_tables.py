@@ -189,7 +189,8 @@ def write_topology(topology: Topology) -> str:
         details = speed, link.tier, link.medium, link.cable, a and a.rack, b and b.rack
         start, end, installed = (x and iso_time(x) for x in (*span, link.installed))
         module = link.module or Module()
-        facts = *module[:3], module.length_m and f"{module.length_m:.4f} m", None, installed
+        length = f"{module.length_m:.4f} m" if module.length_m else None  # 1.500 reads two ways.
+        facts = *module[:3], length, None, installed
         cells = *link.a[:2], *link.b[:2], *roles, *details, start, end, *facts
         writer.writerow({x: _as_text(cell or "") for x, cell in zip(COLUMNS, cells, strict=True)})
     return text.getvalue()

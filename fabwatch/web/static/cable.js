@@ -60,6 +60,7 @@ function endPanel(end, first) {
       ["Panel label", end.label],
       ["Module", module && [module.vendor, module.part].filter(Boolean).join(" ")],
       ["Serial", module?.serial],
+      ["Length", module?.length_m && `${module.length_m} m`],
       ["GUID", end.guid],
       ["GPU", end.gpu],
       ["Last down because", end.down_reason],
