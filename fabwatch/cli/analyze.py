@@ -91,7 +91,6 @@ def analyze(
     """
     from fabwatch.offline.recording import load_recording, with_inputs
     from fabwatch.offline.report import analyze_recording
-    from fabwatch.report.period import TraceLog
 
     if bool(paths) == bool(prometheus):
         raise InputError("give either files to analyse, or --prometheus URL --start TIME")
@@ -100,8 +99,10 @@ def analyze(
             "--start, --end, --step, --select, --token-file and --ca-file need --prometheus"
         )
     if html:
+        from fabwatch.report.period import TraceLog  # It loads pandas.
+
         check_page_path(html, as_json)
-    settings, log = fabric_config(config), TraceLog()
+    settings, log = fabric_config(config), TraceLog() if html else None
     with ExitStack() as stack:
         if prometheus:
             from fabwatch.config.schema import load_config
@@ -120,7 +121,7 @@ def analyze(
         replay = recording.replay
         count = (replay.end - replay.start) / replay.interval
         steps = with_progress(replay.steps(), "Analysing", count)
-        report, analysis = analyze_recording(settings, recording, steps, *[log.add] * bool(html))
+        report, analysis = analyze_recording(settings, recording, steps, *[log.add] if log else ())
     if html:
         has_counters = not (recording.logs and recording.logs.are_alone)
         save(html, _page(settings.fabric, report, analysis, log if has_counters else None))

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final, cast
 
 from fabwatch.model.api import OffenderJson, PlaceJson, ReportJson, WorkItemJson
@@ -13,7 +13,6 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.run import BounceJson
 from fabwatch.model.topology import Port, PortJson, link_key
 from fabwatch.model.wording import shared_part
-from fabwatch.report.repair_times import IncidentHistory
 from fabwatch.report.text import link_name, seconds
 from fabwatch.util.units import printable, rounded
 
@@ -51,7 +50,7 @@ def offenders(
     faults: Iterable[IncidentJson],
     earlier: Iterable[IncidentJson],
     bounces: Iterable[BounceJson],
-    history: Mapping[int, IncidentHistory],
+    failed_repairs: Counter[int],
 ) -> list[OffenderJson]:
     """List what failed more than once. `earlier` faults ended before the period began."""
     now, before = _by_subject(faults), _by_subject(earlier)
@@ -63,7 +62,7 @@ def offenders(
     found: list[OffenderJson] = []
     for subject, ends in ports.items():
         own, past = now.get(subject, []), len(before.get(subject, ()))
-        failed = sum(len(history[each["id"]].failed_repairs) for each in own)
+        failed = sum(failed_repairs[each["id"]] for each in own)
         if len(own) + past > 1 or downs[subject] + past > 1 or failed:
             found.append(
                 {

@@ -1,25 +1,25 @@
 """Builds a period's report as JSON, from a daemon's records or from an offline run."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from fabwatch.model.actions import Action, ActionState, ActionVerb
 from fabwatch.model.api import PeriodActionsJson, PeriodJson, ReportJson
 from fabwatch.model.cost import LostMoneyJson, Price
 from fabwatch.model.estimate import NOTHING, RangeJson, range_json
-from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.run import BounceJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.report import hardware
-from fabwatch.report.repair_times import ENTRY_TYPES, histories, repair_times
+from fabwatch.report.period_text import WELL_SEEN, modelled
+from fabwatch.report.repair_times import ENTRY_TYPES, Entry, RepairTimes
 from fabwatch.report.text import seconds
-from fabwatch.report.totals import Totals, TotalsRow
+from fabwatch.report.totals import Totals
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time, rounded
-
-WELL_SEEN = 0.9  # The share of a period that must be seen to compare it with another.
 
 _MAX_BARS = 40  # In a period.
 _WIDTHS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY)
@@ -37,7 +37,7 @@ class Past:
     price: Price | None = None
     warnings: Sequence[str] = ()
     is_trace: bool = False  # Then there is no period before, and totals are finer than hours.
-    log: Sequence[LogEntry] = ()  # The incidents' entries of `repair_times.ENTRY_TYPES`.
+    log: Sequence[Entry] = ()
     actions: Sequence[Action] = ()
 
 
@@ -51,8 +51,9 @@ def period_report(past: Past, start: float, end: float, max_incidents: int) -> R
     earlier = [x for x in before if x["id"] not in ids and hardware.is_hardware_fault(x)]
     recorded = end - max(start, past.totals.first or start)
     width = _width(max(recorded / _MAX_BARS, MINUTE if past.is_trace else HOUR))
-    period = _period(past, own, start, end, width)
-    previous = None if past.is_trace else _period(past, before, first, start, width)
+    repairs = RepairTimes([*faults, *earlier], past.log)
+    period = _period(past, own, repairs, start, end, width)
+    previous = None if past.is_trace else _period(past, before, repairs, first, start, width)
     return {
         "fabric": past.fabric,
         "records_begin": iso_time(round(past.totals.first)) if past.totals.first else None,
@@ -60,7 +61,9 @@ def period_report(past: Past, start: float, end: float, max_incidents: int) -> R
         "previous": previous,
         "change": _change(period, previous) if previous else None,
         "work": hardware.work_list(faults),
-        "offenders": hardware.offenders(faults, earlier, past.bounces, histories(faults, past.log)),
+        "offenders": hardware.offenders(
+            faults, earlier, past.bounces, Counter(repairs.failed["id"])
+        ),
         "incidents": sorted(own, key=_costliest_first)[:max_incidents],
         "warnings": list(past.warnings),
         "actions": _actions(past, start, end),
@@ -92,12 +95,6 @@ def _money(price: Price | None, hours: RangeJson | None) -> LostMoneyJson | None
     return {"currency": price.currency, "lost": lost}
 
 
-def modelled(period: PeriodJson) -> RangeJson | None:
-    """Return a period's loss, or None if it is zero only because no incident could be priced."""
-    hours = period["modelled"]
-    return hours if hours and (hours["high"] or not period["unpriced"]) else None
-
-
 def _during(incidents: Iterable[IncidentJson], start: float, end: float) -> list[IncidentJson]:
     return [
         each
@@ -108,10 +105,14 @@ def _during(incidents: Iterable[IncidentJson], start: float, end: float) -> list
 
 
 def _period(
-    past: Past, incidents: Sequence[IncidentJson], start: float, end: float, width: float
+    past: Past,
+    incidents: Sequence[IncidentJson],
+    repairs: RepairTimes,
+    start: float,
+    end: float,
+    width: float,
 ) -> PeriodJson:
     figures = past.totals.between(start, end)
-    faults = filter(hardware.is_hardware_fault, incidents)
     severities = [each["severity"] for each in incidents]
     edges = _edges(max(start, past.totals.first or end), end, width)
     return {
@@ -119,7 +120,7 @@ def _period(
         "money": _money(past.price, figures["modelled"]),
         "incidents": {name: severities.count(name) for name in ("critical", "warning", "info")},
         "unpriced": sum(not each["impact"]["priced"] for each in incidents),
-        "repairs": repair_times(histories(faults, past.log), start, end),
+        "repairs": repairs.between(start, end, [x["id"] for x in incidents]),
         "series": [past.totals.between(*each) for each in pairwise(edges)],
     }
 
@@ -150,16 +151,18 @@ def _costliest_first(incident: IncidentJson) -> tuple[float, ...]:
 
 class TraceLog:
     def __init__(self) -> None:
-        self._rows: dict[float, TotalsRow] = {}
+        self._rows: dict[float, dict[str, Any]] = {}
         self._bounces: list[BounceJson] = []
-        self._log: list[LogEntry] = []
+        self._log: list[Entry] = []
         self._last: Snapshot | None = None
 
     def add(self, snapshot: Snapshot) -> None:
         minute = snapshot.time // MINUTE if self._last else -1  # The first row is the start.
         self._rows[minute], self._last = snapshot.running_totals(), snapshot
         self._bounces += (bounce.to_json() for bounce in snapshot.bounces)
-        self._log += (entry for entry in snapshot.log_entries if entry.type in ENTRY_TYPES)
+        self._log += (
+            (x.incident, x.time, x.type) for x in snapshot.log_entries if x.type in ENTRY_TYPES
+        )
 
     def report(
         self, fabric: str, start: float, incidents: list[IncidentJson], warnings: list[str]

@@ -18,7 +18,7 @@ from fabwatch.report.markup import (
     table,
     tag,
 )
-from fabwatch.report.period import WELL_SEEN, modelled
+from fabwatch.report.period_text import WELL_SEEN, modelled
 from fabwatch.report.text import amount, left_out, percent, seconds, span_text
 from fabwatch.util.units import duration_text
 

@@ -8,7 +8,6 @@ from fabwatch.model.api import DurationsJson, OffenderJson, PeriodJson, ReportJs
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.wording import range_text
-from fabwatch.report.period import WELL_SEEN, modelled
 from fabwatch.report.text import (
     MAX_SHOWN,
     UNKNOWN,
@@ -26,12 +25,20 @@ from fabwatch.report.text import (
 )
 from fabwatch.util.units import DAY, duration_text, plural
 
+WELL_SEEN = 0.9  # The share of a period that must be seen to compare it with another.
+
 NO_WORK = "Nothing needs a technician."
 NO_OFFENDER = "No link or node failed more than once."
 NO_INCIDENT = "There was no incident."
 
 _MAX_COSTLY, _MAX_OFFENDERS = 5, 10
 _Cell = Callable[[PeriodJson], str]
+
+
+def modelled(period: PeriodJson) -> RangeJson | None:
+    """Return a period's loss, or None if it is zero only because no incident could be priced."""
+    hours = period["modelled"]
+    return hours if hours and (hours["high"] or not period["unpriced"]) else None
 
 
 def report_lines(report: ReportJson) -> Iterator[Line]:

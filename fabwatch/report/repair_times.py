@@ -1,102 +1,72 @@
 """Times to acknowledge and to repair, from the event log."""
 
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
 
 from fabwatch.model.api import DurationsJson, RepairTimesJson
-from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.incident import IncidentJson
 from fabwatch.report.text import seconds
 
-ENTRY_TYPES = (
-    EntryType.REOPENED,
-    EntryType.RESOLVED,
-    EntryType.ACKNOWLEDGED,
-    EntryType.REPAIRED,
-    EntryType.REPAIR_FAILED,
-)
+ENTRY_TYPES = "reopened", "resolved", "acknowledged", "repaired", "repair_failed"
+
+Entry = tuple[int | None, float | None, str]  # An incident's id, a time and one of those types.
 
 
-@dataclass(slots=True)
-class Episode:
-    """The time from an incident's first warning, or from a reopening, until it resolves."""
+class RepairTimes:
+    """An episode lasts from an incident's first warning, or from a reopening, until it resolves."""
 
-    opened: float
-    acknowledged: float | None = None  # The first acknowledgement.
-    resolved: float | None = None
-    repaired: bool = False
+    def __init__(self, incidents: Sequence[IncidentJson], entries: Iterable[Entry]) -> None:
+        opened = {x["id"]: seconds(x["opened_at"]) for x in incidents}
+        log = _frame(entries).round(3)  # JSON has times in milliseconds.
+        log = log[log["time"] >= log["id"].map(opened)]  # Before that, it was only `info`.
+        heard = set(log["id"][log["type"] == "acknowledged"])
+        # The log lags while the disk is full, and lacks what came before it. Incidents are current.
+        latest: list[Entry] = []
+        for each in incidents:
+            number, end, repair = each["id"], each["resolved_at"], each["repair"]
+            latest.append((number, seconds(end), "resolved") if end else (number, None, "reopened"))
+            if (remark := each["acknowledged"]) and number not in heard:
+                latest.append((number, seconds(remark["at"]), "acknowledged"))
+            if repair and repair["state"] == "failed":
+                latest.append((number, seconds(repair["at"]), "failed"))
+        first = _frame((number, time, "opened") for number, time in opened.items())
+        log = pd.concat([first, log, _frame(latest)], ignore_index=True)
+        states = log[log["type"].isin(["opened", "reopened", "resolved"])]
+        last = states.groupby("id").shift()
+        log["time"] = log["time"].fillna(last["time"])
+        log = log.assign(**{x: log["time"].where(log["type"] == x) for x in ENTRY_TYPES})
+        log["starts"] = log["reopened"].notna() & (last["type"] == "resolved").reindex(log.index)
+        by_incident = log.groupby("id")
+        self._episodes = (
+            log.groupby(["id", by_incident["starts"].cumsum()]).first().reset_index("id")
+        )
+        made = by_incident["repaired"].ffill().where(log["repair_failed"].notna())
+        failed = log.assign(time=made.fillna(log["time"]))[log["type"].str.endswith("failed")]
+        self.failed = failed[["id", "time"]].drop_duplicates()  # When each such repair was made.
 
-
-@dataclass(slots=True)
-class IncidentHistory:
-    episodes: list[Episode]
-    failed_repairs: list[float]  # When each of them was made.
-
-
-def histories(
-    incidents: Iterable[IncidentJson], log: Iterable[LogEntry]
-) -> dict[int, IncidentHistory]:
-    entries: dict[int | None, list[LogEntry]] = {}
-    for entry in log:
-        entries.setdefault(entry.incident, []).append(entry)
-    return {x["id"]: _history(x, entries.get(x["id"], ())) for x in incidents}
-
-
-def _history(incident: IncidentJson, entries: Iterable[LogEntry]) -> IncidentHistory:
-    episodes, failed = [Episode(seconds(incident["opened_at"]))], []
-    repaired_at = None
-    for entry in entries:
-        time, last = round(entry.time, 3), episodes[-1]  # JSON has times in milliseconds.
-        if time < episodes[0].opened:  # It was only `info` then.
-            continue
-        match entry.type:
-            case EntryType.REOPENED if last.resolved is not None:
-                episodes.append(Episode(time))
-            case EntryType.ACKNOWLEDGED if last.acknowledged is None:
-                last.acknowledged = time
-            case EntryType.RESOLVED if last.resolved is None:
-                last.resolved = time
-            case EntryType.REPAIRED:
-                last.repaired, repaired_at = True, time
-            case EntryType.REPAIR_FAILED:
-                failed.append(repaired_at or time)
-    # The log lags while the disk is full, and lacks what came before it. The incident is current.
-    last, resolved_at = episodes[-1], incident["resolved_at"]
-    if resolved_at and last.resolved is None:
-        last.resolved = seconds(resolved_at)
-    elif not resolved_at and last.resolved is not None:
-        episodes.append(Episode(last.resolved))
-    if (remark := incident["acknowledged"]) and all(x.acknowledged is None for x in episodes):
-        episodes[-1].acknowledged = max(seconds(remark["at"]), episodes[-1].opened)
-    repair = incident["repair"]
-    if repair and repair["state"] == "failed" and seconds(repair["at"]) not in failed:
-        failed.append(seconds(repair["at"]))
-    return IncidentHistory(episodes, failed)
+    def between(self, start: float, end: float, ids: Sequence[int]) -> RepairTimesJson:
+        """Summarise some incidents' waits. Each counts in the period in which it ends."""
+        own, failed = (x[x["id"].isin(ids)] for x in (self._episodes, self.failed))
+        opened, resolved, repaired = own["time"], own["resolved"], own["repaired"].notna()
+        heard, ended = own["acknowledged"].clip(lower=opened), resolved.between(start, end, "right")
+        return {
+            "acknowledged": _durations((heard - opened)[heard.between(start, end, "right")]),
+            "repaired": _durations((resolved - opened)[ended & repaired]),
+            "cleared": _durations((resolved - opened)[ended & ~repaired]),
+            "open": _durations(end - opened[(opened <= end) & ~(resolved <= end)]),
+            "failed": int(failed["time"].between(start, end, "right").sum()),
+        }
 
 
-def repair_times(past: Mapping[int, IncidentHistory], start: float, end: float) -> RepairTimesJson:
-    """Summarise a period. Each wait counts in the period in which it ends."""
-    acknowledged, repaired, cleared, still_open = [], list[float](), list[float](), []
-    for each in (episode for history in past.values() for episode in history.episodes):
-        if each.acknowledged is not None and start < each.acknowledged <= end:
-            acknowledged.append(each.acknowledged - each.opened)
-        if each.resolved is not None and start < each.resolved <= end:
-            (repaired if each.repaired else cleared).append(each.resolved - each.opened)
-        elif each.opened <= end and (each.resolved is None or each.resolved > end):
-            still_open.append(end - each.opened)
-    return {
-        "acknowledged": _durations(acknowledged),
-        "repaired": _durations(repaired),
-        "cleared": _durations(cleared),
-        "open": _durations(still_open),
-        "failed": sum(start < at <= end for x in past.values() for at in x.failed_repairs),
-    }
+def _frame(entries: Iterable[Entry]) -> pd.DataFrame:
+    frame = pd.DataFrame(list(entries), columns=["id", "time", "type"])
+    return frame.astype({"id": float, "time": float, "type": str})
 
 
-def _durations(times: Sequence[float]) -> DurationsJson:
+def _durations(times: "pd.Series[float]") -> DurationsJson:
     return {
         "count": len(times),
-        "median_seconds": round(statistics.median(times)) if times else None,
-        "longest_seconds": round(max(times)) if times else None,
+        "median_seconds": round(times.median()) if len(times) else None,
+        "longest_seconds": round(times.max()) if len(times) else None,
     }

@@ -1,9 +1,10 @@
 """Computes the loss and the coverage between two times, from stored running totals."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from fabwatch.model.api import HoursJson
 from fabwatch.model.cost import Waste
@@ -13,89 +14,51 @@ from fabwatch.util.units import HOUR, iso_time, rounded
 
 _MAX_ROW_GAP = 2 * HOUR  # The rows of two hours in succession are never further apart.
 _DIGITS = 7
-
-TotalsRow = Mapping[str, Any]  # As `Snapshot.running_totals` makes it.
-
-
-class _Span(NamedTuple):
-    start: float
-    end: float
-    added: Mapping[str, float]
-    paced: bool
-    scheduled: bool
+_HOURS = "gpu_hours_stranded", "observed_hours", "planned_hours"
+_AMOUNTS = ["low", "expected", "high", *Waste, *_HOURS, "seen_seconds"]
 
 
 class Totals:
-    def __init__(self, rows: Iterable[TotalsRow]) -> None:
-        self._spans = list(_spans(sorted(rows, key=lambda row: row["time"])))
-        self._ends = [span.end for span in self._spans]
-        self.first = self._spans[0].start if self._spans else None
+    """Takes the rows of `Snapshot.running_totals`. `spans` has what each added, and when."""
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        flat = [{**x, **x["gpu_hours_lost"], **x["gpu_hours_lost_to"]} for x in rows]
+        frame = pd.DataFrame(flat, columns=["time", "paced", "scheduled", *_AMOUNTS], dtype=float)
+        frame = frame.fillna(0).sort_values("time", kind="stable", ignore_index=True)
+        totals, end, before = frame[_AMOUNTS], frame["time"], frame["time"].shift()
+        gap, seen = end - before, totals["seen_seconds"]
+        # The totals restarted if they fell, and cover no more than the gap between rows.
+        run = ((totals < totals.shift() * (1 - 1e-5)).any(axis=1) & (seen <= gap)).cumsum()
+        # After a crash, totals go back to the last checkpoint. What is counted again counts once.
+        reached = totals.groupby(run).cummax()
+        added = reached - reached.groupby(run).shift(fill_value=0)
+        # A first row that has seen more than its own hour follows rows that were pruned.
+        added.loc[before.isna() & (seen > _MAX_ROW_GAP)] = 0
+        start = end - added["seen_seconds"].clip(lower=1)
+        start = start.mask((gap > 0) & ((gap <= _MAX_ROW_GAP) | (start < before)), before)
+        self.spans = added.assign(
+            start=start,
+            end=end,
+            paced=frame["paced"] + added["observed_hours"],
+            scheduled=frame["scheduled"] + added["gpu_hours_stranded"],
+        )[added.any(axis=1)]
+        self.first = float(self.spans["start"].iloc[0]) if len(self.spans) else None
 
     def between(self, start: float, end: float) -> HoursJson:
         """Sum the losses between two times. What fabwatch did not see is unknown, not zero."""
-        added: dict[str, float] = defaultdict(float)
-        paced = scheduled = False
-        for span in self._spans[bisect_left(self._ends, start) :]:
-            if span.start >= end:
-                break
-            share = (min(span.end, end) - max(span.start, start)) / (span.end - span.start)
-            paced |= span.paced and share > 0
-            scheduled |= span.scheduled and share > 0
-            for name, amount in span.added.items():
-                added[name] += amount * share
-        known = any(added.values())
-
-        def hours(name: str) -> float | None:
-            return rounded(added[name], _DIGITS) if known else None
-
+        first, last = self.spans["start"].to_numpy(), self.spans["end"].to_numpy()
+        share = (np.minimum(last, end) - np.maximum(first, start)).clip(0) / (last - first)
+        added = dict(zip(self.spans, (share @ self.spans.to_numpy()).tolist(), strict=True))
+        known = any(added[x] for x in _AMOUNTS)
+        stranded, observed, planned = (rounded(added[x], _DIGITS) for x in _HOURS)
+        seen = min(added["seen_seconds"] / (end - start), 1) if end > start else 0.0
         return {
             "start": iso_time(start),
             "end": iso_time(end),
-            "seen": rounded_known(min(added["seen"] / (end - start), 1), 4) if end > start else 0.0,
-            "modelled": range_json(added["low"], added["expected"], added["high"])
-            if known
-            else None,
+            "seen": rounded_known(seen, 4),
+            "modelled": range_json(*(added[x] for x in _AMOUNTS[:3])) if known else None,
             "modelled_by_cause": {x: rounded_known(added[x], _DIGITS) for x in Waste if added[x]},
-            "observed": hours("observed") if paced else None,
-            "planned": hours("planned"),
-            "stranded": hours("stranded") if scheduled else None,
+            "observed": observed if added["paced"] else None,
+            "planned": planned if known else None,
+            "stranded": stranded if added["scheduled"] else None,
         }
-
-
-def _spans(rows: list[TotalsRow]) -> Iterator[_Span]:
-    reached: dict[str, float] = {}
-    before = None
-    for row in rows:
-        now, totals = row["time"], _flat(row)
-        if before is None:
-            # A first row that has seen more than its own hour follows rows that were pruned.
-            reached = totals if totals["seen"] > _MAX_ROW_GAP else {}
-        elif _restarted(reached, totals, now - before):
-            reached = {}
-        # After a crash, totals go back to the last checkpoint. What is counted again counts once.
-        added = {name: max(total - reached.get(name, 0), 0) for name, total in totals.items()}
-        reached = reached | {name: reached.get(name, 0) + added[name] for name in totals}
-        start = now - max(added["seen"], 1)
-        if before is not None and before < now:
-            start = before if now - before <= _MAX_ROW_GAP else max(start, before)
-        if any(added.values()):
-            paced = bool(row.get("paced") or added["observed"])
-            yield _Span(start, now, added, paced, bool(row.get("scheduled") or added["stranded"]))
-        before = now
-
-
-def _restarted(before: Mapping[str, float], now: Mapping[str, float], gap: float) -> bool:
-    """Whether the totals restarted: they fell, and cover no more than the gap between rows."""
-    fell = any(now.get(name, 0) < total * (1 - 1e-5) for name, total in before.items())
-    return fell and now["seen"] <= gap
-
-
-def _flat(row: TotalsRow) -> dict[str, float]:
-    return {
-        **row["gpu_hours_lost"],
-        **row["gpu_hours_lost_to"],
-        "stranded": row["gpu_hours_stranded"],
-        "observed": row["observed_hours"],
-        "planned": row["planned_hours"],
-        "seen": row["seen_seconds"],
-    }

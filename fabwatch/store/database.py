@@ -43,8 +43,9 @@ class Row(NamedTuple):
 
 
 class Reader:
-    def __init__(self, path: Path, uri: str) -> None:
-        self._path, self._read_uri = path, uri
+    def __init__(self, path: Path, uri: str, image: bytes = b"") -> None:
+        """`image` is the content of a database that is only in another process's memory."""
+        self._path, self._read_uri, self._image = path, uri, image
         self._skipped: set[int] = set()  # Hashes of the undecodable rows that have been logged.
 
     def rows(self, query: str, *values: object) -> list[Any]:
@@ -52,6 +53,8 @@ class Reader:
         uri = self._read_uri
         try:
             with closing(_connect(uri)) as connection:
+                if self._image:
+                    connection.deserialize(self._image)
                 return connection.execute(query, [_storable(x) for x in values]).fetchall()
         except sqlite3.Error as error:
             if uri != self._read_uri:  # The writer has just opened, and closed the copy in memory.
@@ -145,7 +148,14 @@ class Database(Reader):
 
     def reader(self) -> Reader:
         """Return a reader that can be sent to another process."""
-        return Reader(self._path, self._read_uri)
+        if "mode=memory" not in (uri := self._read_uri):
+            return Reader(self._path, uri)
+        with closing(_connect(uri)) as connection:
+            if uri != self._read_uri:  # The writer has just opened, and closed the copy.
+                return self.reader()
+            image = connection.serialize()
+        # Two bytes of the header may ask for a write-ahead log, which needs a file.
+        return Reader(self._path, ":memory:", image[:18] + b"\1\1" + image[20:])
 
     def close(self) -> None:
         for connection in filter(None, (self._writer, self._memory_copy)):

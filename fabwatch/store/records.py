@@ -38,7 +38,7 @@ def _check_kinds(incident: Document) -> Document:
     return incident
 
 
-_IncidentDocument = Annotated[Document, AfterValidator(_check_kinds)]
+IncidentDocument = Annotated[Document, AfterValidator(_check_kinds)]
 
 
 class Records:
@@ -158,16 +158,12 @@ class Records:
         which = "runs WHERE job = ?1 OR alias = ?1 OR title = ?1 ORDER BY at DESC LIMIT 100"
         return self._documents(which, name)
 
-    def totals(self, start: float, end: float) -> list[Document]:
-        """Return the running totals at the end of each hour. They restart if state is lost."""
-        return self._documents("totals WHERE at >= ? AND at <= ? ORDER BY at", start, end)
-
     def _documents(self, which: str, *values: object) -> list[Any]:
         return self._database.records(Document, f"SELECT json FROM {which}", *values)
 
     def _incidents(self, where: str, *values: object) -> list[IncidentJson]:
         query = f"SELECT json FROM incidents WHERE {where}"
-        return self._database.records(_IncidentDocument, query, *values)
+        return self._database.records(IncidentDocument, query, *values)
 
     def _incident_rows(self, now: float, incidents: Iterable[Incident]) -> list[Row]:
         rows = []

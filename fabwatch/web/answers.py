@@ -1,7 +1,7 @@
 """Builds the API's lists, and its responses for the cluster, an incident, a job and a period."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import cast
 
@@ -32,18 +32,13 @@ from fabwatch.model.json_types import rounded_known
 from fabwatch.model.run import Run, worst_verdict
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.topology import Link, PortJson
-from fabwatch.report.period import Past, period_report
-from fabwatch.report.repair_times import ENTRY_TYPES
-from fabwatch.report.text import seconds
-from fabwatch.report.totals import Totals
-from fabwatch.store.records import Records
+from fabwatch.store.records import Document, Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.units import DAY, iso_time, rounded
 from fabwatch.web import requests
 from fabwatch.web.requests import IncidentsQuery, ListQuery
 
 _DEFAULT_PERIOD = 7 * DAY
-_MAX_REPORT_INCIDENTS = 20
 
 
 def incidents(
@@ -222,27 +217,24 @@ def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDet
 
 
 def report(
-    snapshot: Snapshot, health: DaemonHealth, records: Records, period: Mapping[str, str]
+    snapshot: Snapshot,
+    health: DaemonHealth,
+    records: Records,
+    period: Mapping[str, str],
+    analyse: Callable[..., ReportJson],
 ) -> ReportJson:
     start, end = requests.period(period, snapshot.time, _DEFAULT_PERIOD)
-    # The store is some minutes behind the snapshot.
-    incidents = {each["id"]: each for each in records.incidents_between(2 * start - end, end)}
-    incidents |= {each.id: each.to_json() for each in (*snapshot.resolved, *snapshot.incidents)}
-    # Read every row, since the last one before the period may be from long before it.
-    rows = records.totals(-math.inf, math.inf)
-    if snapshot.tally.seen_seconds:  # Until its first step, a daemon shows an empty snapshot.
-        rows.append(snapshot.running_totals())
-    first_opened = min((seconds(x["opened_at"]) for x in incidents.values()), default=end)
-    past = Past(
-        health.fabric,
-        Totals(rows),
-        list(incidents.values()),
-        records.link_events(start, math.nextafter(end, math.inf)),
-        snapshot.impact.cost.price,
-        [f"{health.storage_error}, so the latest events may be missing."]
-        if health.storage_error
-        else [],
-        log=records.log_between(first_opened - 1, math.inf, ENTRY_TYPES),
-        actions=records.actions_between(start, math.nextafter(end, math.inf)),
-    )
-    return period_report(past, start, end, _MAX_REPORT_INCIDENTS)
+    live = [each.to_json() for each in (*snapshot.resolved, *snapshot.incidents)]
+    actions = records.actions_between(start, math.nextafter(end, math.inf))
+    known = latest_totals(snapshot), live, actions, snapshot.impact.cost.price
+    return analyse("report:report", start, end, health.fabric, *known, storage_warnings(health))
+
+
+def latest_totals(snapshot: Snapshot) -> list[Document]:
+    """Until its first step, a daemon shows an empty snapshot, which has none."""
+    return [snapshot.running_totals()] if snapshot.tally.seen_seconds else []
+
+
+def storage_warnings(health: DaemonHealth) -> list[str]:
+    error = health.storage_error
+    return [f"{error}, so the latest events may be missing."] if error else []

@@ -120,7 +120,9 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
 @ROUTES.add("Reads", "GET /api/v1/report", "Losses in a period and the one before, and a work list")
 async def _report(ctx: Context, query: requests.ReportQuery) -> Json[api.ReportJson]:
     health, records, period = ctx.published.health(), ctx.backend.records, query.model_dump()
-    return await ctx.cached(lambda x: answers.report(x, health, records, period), "slow")
+    return await ctx.cached(
+        lambda x: answers.report(x, health, records, period, ctx.analyse), "worker"
+    )
 
 
 @ROUTES.add("Reads", "GET /api/v1/health", "The daemon's and its receivers' health")

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from pkgutil import resolve_name
 
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.job import JobThroughput, Measure
@@ -11,6 +12,7 @@ from fabwatch.store.database import Database
 from fabwatch.store.records import Records
 from fabwatch.util.units import DAY, HOUR
 from fabwatch.web.answers import report
+from fabwatch.web.requests import ReportQuery
 from tests.support.rig import HALF, Rig, job
 
 SERIAL = "1E5"
@@ -40,7 +42,12 @@ class StoredRig(Rig):
 
     def report(self, **asked):
         asyncio.run(self.database.commit())
-        return report(self.snapshot, DaemonHealth("0", "lab", 60, 0), self.records, asked)
+        health, asked = DaemonHealth("0", "lab", 60, 0), ReportQuery(**asked).model_dump()
+        return report(self.snapshot, health, self.records, asked, self.analyse)
+
+    def analyse(self, function, *arguments):
+        """As the worker does, but in this process."""
+        return resolve_name(f"fabwatch.analytics.{function}")(self.records.reader(), *arguments)
 
 
 def fortnight(folder):

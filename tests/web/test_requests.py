@@ -60,12 +60,12 @@ def test_a_silence_refuses_a_name_that_matches_nothing(snapshot, name):
 def test_a_slow_report_delays_no_quick_query(stage, monkeypatch, path):
     started, release = threading.Event(), threading.Event()
 
-    def totals(*period):
+    def actions(*period):
         started.set()
         release.wait()
         return []
 
-    monkeypatch.setattr(stage.records, "totals", totals)
+    monkeypatch.setattr(stage.records, "actions_between", actions)
     with ThreadPoolExecutor() as pool:
         report = pool.submit(stage.ask, "report")
         try:
