@@ -52,6 +52,7 @@ from fabwatch_exporters.receivers.chat import (
     SlackSettings,
     TeamsSettings,
 )
+from fabwatch_exporters.receivers.mail import EmailSettings
 from fabwatch_exporters.receivers.pagerduty import PagerDutySettings
 
 AnyCollector = (
@@ -79,6 +80,7 @@ AnyReceiver = (
     | PagerDutySettings
     | AlertmanagerSettings
     | MqttReceiverSettings
+    | EmailSettings
 )
 
 AnyActuator = (
@@ -127,8 +129,9 @@ class Config(FabricConfig):
         built: dict[str, tuple[ReceiverSettings, Receiver]] = {}
         for number, (name, each) in enumerate(named(self.notify), 1):
             try:
-                parse_patterns(each.nodes)
-                built[name] = each, each.build()
+                for patterns in (each.nodes, each.exclude_nodes, each.racks):
+                    parse_patterns(patterns)
+                built |= {queue: (each, x) for queue, x in each.build_all(name).items()}
             except InputError as error:
                 raise InputError(f"notify[{number}]: {error}") from None
         return built

@@ -27,7 +27,7 @@ from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.store.folder import default_folder
 from fabwatch.util.errors import FabwatchError, SetupError
-from fabwatch.util.hostnames import same_host
+from fabwatch.util.hostnames import NodeSelector, same_host
 from fabwatch.util.units import list_some, plural
 from fabwatch.web.access import check_access, page_url
 from fabwatch_exporters.receivers.base import Receiver
@@ -115,7 +115,7 @@ async def _sources(config: Config) -> list[Check]:
         checks.append(_coverage(snapshot, batches))
         if not config.agent:  # The daemon joins an agent's ports to others, and to the cabling.
             checks += [*_gaps(snapshot), *_jobs(snapshot)]
-        checks += _unmatched_filters(config, snapshot)
+        checks += [*_unmatched_filters(config, snapshot), *_owners(config, snapshot)]
     if all(each.type == "log" for each in config.collector):
         text = "only logs are read, and a quiet log does not show that a link is healthy"
         checks.append(Check("coverage", "note", text))
@@ -228,13 +228,38 @@ def _jobs(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
-    """Report `nodes` filters that match nothing, since a typo there would silently drop alerts."""
+    """Report filters that match nothing, since a typo there would silently drop alerts."""
     yield from (Check("rules", "note", text) for text in snapshot.rules.unmatched())
+    wiring = snapshot.wiring
+    racks = {x.rack for x in wiring.nodes if x.rack}
+    racks |= {x.rack for x in snapshot.details.values() if x.rack}
     for number, receiver in enumerate(config.notify, 1):
-        for name in receiver.nodes:
-            if not covered(snapshot.wiring, parse_patterns([name])).any():
-                text = f"no node or port of this sweep matches {name!r}"
-                yield Check(f"notify[{number}].nodes", "note", text)
+        for key in ("nodes", "exclude_nodes"):
+            for name in getattr(receiver, key):
+                if not covered(wiring, parse_patterns([name])).any():
+                    text = f"no node or port of this sweep matches {name!r}"
+                    yield Check(f"notify[{number}].{key}", "note", text)
+        for name in receiver.racks:
+            if not any(map(NodeSelector(parse_patterns([name]), ignore_case=True).matches, racks)):
+                yield Check(f"notify[{number}].racks", "note", f"no known rack matches {name!r}")
+        for tier in receiver.tiers:
+            if all(wiring.tier(link) is not tier for link in wiring.links.tolist()):
+                yield Check(f"notify[{number}].tiers", "note", f"no link is in the tier {tier}")
+
+
+def _owners(config: Config, snapshot: Snapshot) -> Iterator[Check]:
+    jobs = snapshot.schedule or ()
+    users = sorted({job.user for job in jobs if job.user})
+    for number, receiver in enumerate(config.notify, 1):
+        if not receiver.tells_owners:
+            continue
+        name = f"notify[{number}].owners"
+        if not users:
+            yield Check(name, "note", "no job that was read names its owner")
+        elif unknown := [user for user in users if not receiver.owner_address(user)]:
+            yield Check(name, "note", f"these owners will not be told: {list_some(unknown)}")
+        else:
+            yield Check(name, "ok", f"has the address of {plural(len(users), 'owner')} of jobs")
 
 
 async def _test(config: Config, name: str, receiver: Receiver) -> Check:

@@ -6,25 +6,28 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
-from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.delivery.owners import OwnerNotices
+from fabwatch.delivery.selection import Selection
 from fabwatch.model.actions import Action
 from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, EventType, Incident, IncidentJson
+from fabwatch.model.place import place_labels
 from fabwatch.model.snapshot import ReceiverHealth, Snapshot
+from fabwatch.model.state_codec import encode
 from fabwatch.model.wording import action_rows, breaker_rows
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
-from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.tasks import in_thread
-from fabwatch.util.units import list_some, plural
+from fabwatch.util.units import iso_time, list_some, plural
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
@@ -88,7 +91,7 @@ class Dispatcher:
             action=action.to_json() if action else None,
         )
         for router in self._routers.values():
-            router.announce(alert, action)
+            router.announce(snapshot, alert, action)
 
     def release(self) -> None:
         for router in self._routers.values():
@@ -167,29 +170,30 @@ class AlertFactory:
         notes: Notes,
         able: Collection[str] = (),
     ) -> None:
-        self._fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
+        self.fabric, self._page, self.snapshot, self.events = fabric, page, snapshot, events
         self._notes, self._able = notes, able
         self._actions: dict[int | None, list[Action]] = {}
         for action in snapshot.current_actions:
             self._actions.setdefault(action.incident, []).append(action)
         self.unresolved = {incident.id: incident for incident in snapshot.incidents}
-        self._made: dict[tuple[int, AlertType], tuple[str, IncidentJson]] = {}
+        self._made: dict[tuple[int, AlertType, Severity], tuple[str, IncidentJson]] = {}
 
     def ended(self, numbers: set[int]) -> dict[int, Incident]:
         known = (*self.snapshot.resolved, *(event.incident for event in self.events))
         return {incident.id: incident for incident in known if incident.id in numbers}
 
     def alert(self, kind: AlertType, incident: Incident, was: Severity | None, *text: str) -> Alert:
-        if (incident.id, kind) not in self._made:
-            self._made[incident.id, kind] = uuid.uuid4().hex, incident.to_json()
-        event, document = self._made[incident.id, kind]
+        if (key := (incident.id, kind, incident.severity)) not in self._made:
+            self._made[key] = uuid.uuid4().hex, incident.to_json()
+        event, document = self._made[key]
         url = f"{self._page}/#/incident/{incident.id}"
         now, notes = self.snapshot.time, self._notes.get(incident.id, ())
         actions = [action.to_json() for action in self._actions.get(incident.id, ())]
         rows = action_rows(document, actions, self._able)
         rows += breaker_rows(self.snapshot.breaker.reason) if rows else []
         about = document, text, url, was, notes
-        return Alert(event, kind, now, self._fabric, *about, action_rows=tuple(rows))
+        place = place_labels(incident, self.snapshot.wiring)
+        return Alert(event, kind, now, self.fabric, *about, action_rows=tuple(rows), place=place)
 
     def window_report(self, window: Silence) -> Alert:
         assert window.report
@@ -198,7 +202,7 @@ class AlertFactory:
         more = [f"And {len(lines) - _MAX_LISTED:,} more."] * (len(lines) > _MAX_LISTED)
         text, url = (title, *lines[:_MAX_LISTED], *more), f"{self._page}/#/silences"
         now = self.snapshot.time
-        return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self._fabric, None, text, url)
+        return Alert(uuid.uuid4().hex, AlertType.REPORT, now, self.fabric, None, text, url)
 
 
 class Router:
@@ -209,17 +213,30 @@ class Router:
         self.outbox, self._database = Outbox(name, receiver, database), database
         query = "SELECT incident, json_array(severity, acknowledged) FROM told WHERE receiver = ?"
         self._notified = dict(database.decoded_rows(_NotifiedState, query, name))
+        self._held_as = f"{name}\nheld"  # Reports that wait for the hours to begin.
+        query = "SELECT place, record FROM outbox WHERE receiver = ? ORDER BY place"
+        self._held: dict[int, Alert] = dict(database.decoded_rows(Alert, query, self._held_as))
+        self._owners = OwnerNotices(name, database)
         self._factory: AlertFactory | None = None
         self._failures = Failures()  # An alert that cannot be built is tried in the next step.
         self.outbox.firing = self._firing
 
     def configure(self, settings: ReceiverSettings, receiver: Receiver) -> None:
         """Set the filters and the receiver. Call this before the first `route`."""
-        self._settings, self.outbox.receiver = settings, receiver
-        self._nodes = NodeSelector(parse_patterns(settings.nodes), ignore_case=True)
+        self._selection, self.outbox.receiver = Selection(settings), receiver
+        self._settings = settings
 
     async def route(self, factory: AlertFactory, ended_windows: Sequence[Silence]) -> None:
-        self._factory = factory
+        self._factory, snapshot, selection = factory, factory.snapshot, self._selection
+        if self.outbox.receiver.is_for_owners:  # The filters and hours are for those on call.
+            with self._failures.catch("writing to a job's owner"):
+                for alert in self._owners.new(
+                    factory.fabric, snapshot, self._settings.owner_address
+                ):
+                    self.outbox.put(alert)
+            return
+        if in_hours := selection.is_in_hours(snapshot.time):
+            self._release_held()
         if over := self._notified.keys() - factory.unresolved.keys():
             ended = factory.ended(over)
             async for number in _yield_every(sorted(over)):
@@ -229,36 +246,58 @@ class Router:
                         self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
                     del self._notified[number]
                     self._database.remove("told", self._row_key(number))
-        async for incident in _yield_every(factory.snapshot.incidents):
+        async for incident in _yield_every(snapshot.incidents):
             if incident.severity.level >= self._settings.min_severity.level:
                 with self._failures.catch(f"building the alert of incident {incident.id}"):
-                    self._reconcile(factory, incident)
+                    self._reconcile(
+                        factory, incident, not in_hours or bool(incident.silenced_until)
+                    )
         for event in factory.events:
-            if event.type is EventType.REPAIR_HELD and self._passes_filters(event.incident):
-                text = ["The repair has held", f"It was: {event.incident.lead.summary}"]
-                if (repair := event.incident.repair) and repair.left_open and repair.covers:
+            incident = event.incident
+            if event.type is EventType.REPAIR_HELD and selection.has_incident(snapshot, incident):
+                text = ["The repair has held", f"It was: {incident.lead.summary}"]
+                if (repair := incident.repair) and repair.left_open and repair.covers:
                     text.append(f"It covered only: {list_some(repair.covers)}")
-                self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
-            elif event.type is EventType.WIDENED and event.incident.id in self._notified:
-                lead = event.incident.lead
+                self._report(factory.alert(AlertType.REPORT, incident, None, *text))
+            elif event.type is EventType.WIDENED and incident.id in self._notified:
+                lead = incident.lead
                 text = ["It is part of a wider fault", lead.summary, f"Action: {lead.action}"]
-                self._put(factory.alert(AlertType.REPORT, event.incident, None, *text))
+                self._report(factory.alert(AlertType.REPORT, incident, None, *text))
         for window in ended_windows:
-            if not self._settings.nodes or any(map(self._nodes.matches, window.patterns)):
-                self._put(factory.window_report(window))
+            if selection.has_window(snapshot, window.patterns):
+                self._report(factory.window_report(window))
 
-    def announce(self, alert: Alert, action: Action | None) -> None:
-        """Only `nodes` filters these, since a change to the fabric matters whatever its cause."""
-        ends = [x[:2] for x in action.ports] or [(action.target, "")] if action else []
-        if not (self._settings.nodes and ends) or any(self._nodes.matches_port(*x) for x in ends):
+    def announce(self, snapshot: Snapshot, alert: Alert, action: Action | None) -> None:
+        """Filter only by place, since a change to the fabric matters whatever its cause."""
+        if not action or self._selection.has_action(snapshot, action):
+            self._report(alert)
+
+    def _report(self, alert: Alert) -> None:
+        """Queue a report. It is made only once, so outside the hours it is stored until then."""
+        if self._selection.is_in_hours(alert.time):
+            self._release_held()
             self._put(alert)
+        elif alert.type in self.outbox.receiver.wants:
+            when = f"This was at {iso_time(round(alert.time))}, outside this receiver's hours."
+            place = next(reversed(self._held), 0) + 1
+            held = self._held[place] = replace(alert, text=(*alert.text, when))
+            key = {"receiver": self._held_as, "place": place}
+            self._database.write("outbox", key, {"at": held.time, "record": encode(Alert, held)})
 
-    def _reconcile(self, factory: AlertFactory, incident: Incident) -> None:
+    def _release_held(self) -> None:
+        for place, alert in self._held.items():
+            self._put(alert)
+            self._database.remove("outbox", {"receiver": self._held_as, "place": place})
+        self._held.clear()
+
+    def _reconcile(self, factory: AlertFactory, incident: Incident, is_quiet: bool) -> None:
+        """While `is_quiet`, hold back a new incident and a new severity, but no acknowledgement."""
         notified = self._notified.get(incident.id)
-        if not notified and (incident.silenced_until or not self._passes_filters(incident)):
+        if not notified and (
+            is_quiet or not self._selection.has_incident(factory.snapshot, incident)
+        ):
             return
-        # A silence holds back a change of severity, but not an acknowledgement.
-        severity = notified.severity if notified and incident.silenced_until else incident.severity
+        severity = notified.severity if notified and is_quiet else incident.severity
         if notified == (now := _NotifiedState(severity, bool(incident.acknowledged))):
             return
         if not notified or notified.severity is not now.severity:
@@ -272,30 +311,18 @@ class Router:
     def _row_key(self, incident: int) -> dict[str, Any]:
         return {"receiver": self.outbox.name, "incident": incident}
 
-    def _passes_filters(self, incident: Incident) -> bool:
-        """Apply the receiver's filters. `nodes` passes any incident that names no port."""
-        settings, ports = self._settings, incident.ports or incident.affected_ports
-        if incident.kind.traits.fabric_wide:
-            ports = ()
-        return (
-            incident.severity.level >= settings.min_severity.level
-            and (not settings.kinds or incident.kind in settings.kinds)
-            and (
-                not settings.nodes
-                or not ports
-                or any(self._nodes.matches_port(*x[:2]) for x in ports)
-            )
-        )
-
     def _put(self, alert: Alert) -> None:
         if alert.type in self.outbox.receiver.wants:
             self.outbox.put(alert)
 
     def _firing(self) -> Iterator[Alert]:
         if factory := self._factory:
-            for number in list(self._notified):
+            for number, (severity, _) in list(self._notified.items()):
                 if (incident := factory.unresolved.get(number)) and not incident.silenced_until:
-                    yield factory.alert(AlertType.OPENED, incident, None)
+                    # A repeat must not give away a severity that is being held back.
+                    yield factory.alert(
+                        AlertType.OPENED, replace(incident, severity=severity), None
+                    )
 
 
 async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:

@@ -128,7 +128,7 @@ class Outbox:
         while batch and self._queue and self._queue[0][0] <= batch[-1][0]:
             self._queue.popleft()
         if failure:
-            self._rejected(batch, isinstance(failure, DeliveryError))
+            self._rejected(batch, failure.drop if isinstance(failure, DeliveryError) else False)
         else:
             self._accepted(batch)
         await self._database.commit()
@@ -169,7 +169,8 @@ class Outbox:
         return None
 
     def _failed(self, error: Exception) -> None:
-        self._failures += 1
+        # One recipient's fault is not the receiver's, and must not page anyone as if it were.
+        self._failures += not isinstance(error, DeliveryError) or error.drop is None
         # Any other error's text may hold the address.
         known = isinstance(error, DeliveryError)
         self._error = str(error) if known else f"unexpected {type(error).__name__}"
@@ -183,8 +184,8 @@ class Outbox:
         if was_retry:
             self._requeue(len(self._deferred))
 
-    def _rejected(self, entries: Sequence[_Entry], by_receiver: bool) -> None:
-        if any(place not in self._sent_when_rejected for place, _ in entries):
+    def _rejected(self, entries: Sequence[_Entry], drop: bool | None) -> None:
+        if not drop and any(place not in self._sent_when_rejected for place, _ in entries):
             log.error(
                 "%s: %s; will retry %s later", self.name, self._error, plural(len(entries), "alert")
             )
@@ -193,10 +194,9 @@ class Outbox:
             self._drop_replaced(entry)
             # PagerDuty answers 400 to a wrong key too, so blame an alert only if others succeed.
             works = self._sent > self._sent_when_rejected.setdefault(entry[0], self._sent)
-            if by_receiver and works and len(entries) == 1 and not _is_open(entry[1]):
-                log.error(
-                    "%s: %s; dropped the alert, as others get through", self.name, self._error
-                )
+            if drop or (drop is None and works and len(entries) == 1 and not _is_open(entry[1])):
+                why = "" if drop else ", as others get through"
+                log.error("%s: %s; dropped the alert%s", self.name, self._error, why)
                 self._drop(entry)
                 self._error = None
             else:

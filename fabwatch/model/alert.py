@@ -1,6 +1,6 @@
 """The alerts that receivers are sent. They hold plain JSON, so that they can be queued on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -37,6 +37,8 @@ class Alert:
     notes: tuple[Remark, ...] = ()  # People's latest comments on the incident, oldest first.
     action: Annotated[ActionJson, SchemaOf(dict[str, Any])] | None = None  # In its report.
     action_rows: tuple[ActionRow, ...] = ()  # For people: what to run, and what is done or blocked.
+    place: dict[str, str] = field(default_factory=dict)  # The incident's `place_labels`.
+    owner: str | None = None  # The user whom it is for, in the report of a job that was killed.
 
     def to_json(self) -> dict[str, Any]:
         return {

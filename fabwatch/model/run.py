@@ -113,6 +113,7 @@ class Culprit(NamedTuple):
     summary: str
     ports: tuple[Port, ...]  # Only the ports of links that the job crossed.
     incident: int | None
+    may_be_host: bool = False  # The links may have gone down because their host crashed.
 
 
 class Exposure(NamedTuple):
@@ -200,6 +201,12 @@ class Run:
         return self._blamed() or self._undecided() or self._cleared()
 
     @property
+    def killed_by_network(self) -> bool:
+        """Whether it was killed, and no failed device or crashed host is suspected."""
+        culprit = self.killed_by
+        return culprit is not None and not (culprit.may_be_host or self._is_device(culprit))
+
+    @property
     def priced(self) -> bool:
         """Whether the cost is complete. If not, the job may have lost more than was seen."""
         return not self._blind_reason() and bool(not self.doubt or self._blamed())
@@ -255,10 +262,13 @@ class Run:
                 event["summary"] = f"{len(links):,} links of {node} went down{_EXPLAINED}"
             yield event
 
+    def _is_device(self, culprit: Culprit) -> bool:
+        kinds = {x.kind for x in self.exposures if x.incident == culprit.incident}
+        return Kind.DEVICE_FAULT in kinds
+
     def _blamed(self) -> Verdict | None:
         if culprit := self.killed_by:
-            kinds = {x.kind for x in self.exposures if x.incident == culprit.incident}
-            what = "A failed device" if Kind.DEVICE_FAULT in kinds else "The network"
+            what = "A failed device" if self._is_device(culprit) else "The network"
             text = f"{what} probably killed it: {culprit.summary}."
             return Verdict(Blame.NETWORK, text, "killed", culprit)
         hours, culprit = self.cost.gpu_hours_lost, self.slowed_by

@@ -5,7 +5,10 @@ groups:
       - alert: FabwatchIncident
         # A pair of daemons gives one alert, and a silence on either of them holds.
         expr: |
-          max by (fabric, key, kind, severity, node, port, peer_node, peer_port, source) (
+          max by (
+            fabric, key, kind, severity,
+            subject, node, port, rack, peer_node, peer_port, peer_rack, source
+          ) (
             fabwatch_incident_info{severity!="info"}
             * on (job, instance) group_left (fabric) instance:fabwatch_fabric:info
           )

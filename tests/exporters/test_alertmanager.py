@@ -1,12 +1,18 @@
+import re
 import time
 from datetime import datetime
 
 import pytest
+import yaml
 
 from fabwatch.model.finding import Severity
 from tests.support.alertmanager import Alertmanager
 from tests.support.alerts import PAGE, alert, life, receiver, send, slow_link
+from tests.support.deployment import ROOT, output
+from tests.support.monitoring import monitoring, until
+from tests.support.processes import need
 from tests.support.receivers import Service
+from tests.support.rig import HALF, Rig
 
 
 @pytest.fixture
@@ -106,3 +112,78 @@ def test_it_works_behind_a_proxy_that_wants_a_prefix_and_a_token(tmp_path, endin
     (request,) = proxy.requests
     assert request.path == "/secret-path/api/v2/alerts"
     assert request.headers["Authorization"] == "Bearer t0ken"
+
+
+def test_a_sites_own_label_wins_over_the_place(manager):
+    sender = receiver("alertmanager", manager.url, labels={"rack": "hall-b"})
+    send(sender, alert(slow_link(), place={"node": "h1", "rack": "A1"}))
+    (firing,) = manager.firing()
+    assert firing["labels"].items() >= {"node": "h1", "rack": "hall-b"}.items()
+
+
+async def test_an_alert_whose_place_changes_is_ended_at_once(manager, tmp_path):
+    def places():
+        common = {"alertname", "fabric", "key", "severity"}
+        return [{x: y for x, y in z["labels"].items() if x not in common} for z in manager.firing()]
+
+    rig = Rig().in_racks(h1="A1", l0="N1")
+    keys = {"type": "alertmanager", "url": manager.url}
+    async with monitoring(rig, tmp_path, keys) as monitor:
+        await monitor.steps()
+        rig.set_link("l0:1", **HALF)
+        await monitor.steps(2)
+        await monitor.delivered()
+        host = {"subject": "link", "node": "h1", "port": "mlx5_0", "rack": "A1"}
+        assert places() == [host | {"peer_node": "l0", "peer_port": "1", "peer_rack": "N1"}]
+        for link in ("l0:2", "l0:3"):
+            rig.set_link(link, **HALF)
+        await monitor.steps(3)
+        # It is too early for a repeat, and for the alert to lapse. So only its end can remove it.
+        for link in ("l0:1", "l0:2", "l0:3"):
+            rig.set_link(link, lanes=4, speed_gbps=400)
+        assert monitor.snapshot.incidents[0].lead.subject == ("node", "l0")
+        while monitor.snapshot.incidents:
+            await monitor.steps()
+        await monitor.delivered()
+        assert places() == []
+
+
+def test_a_repeat_moves_an_alert_to_its_new_place(manager):
+    sender = receiver("alertmanager", manager.url)
+    send(sender, alert(slow_link(), place={"node": "h1"}))
+    send(sender, *(alert(slow_link(), place={"node": x}) for x in ("h1b", "l0")))
+    assert [each["labels"]["node"] for each in manager.firing()] == ["l0"]
+
+
+async def test_the_manuals_example_routes_by_rack_and_inhibits_by_node_and_rack(tmp_path):
+    (example,) = re.findall(r"```yaml\n(route:.*?)```", (ROOT / "docs/alerts.md").read_text(), re.S)
+    rig = Rig(hosts=5).in_racks(h1="A1", h2="B1", h3="A2", h4="A3", h5="A4", l3="B7")
+
+    def alerts():
+        ours = (x for x in manager.firing() if x["labels"]["alertname"] == "FabwatchIncident")
+        return {
+            x["labels"].get("node"): (x["receivers"][0]["name"], x["status"]["state"]) for x in ours
+        }
+
+    with Alertmanager(tmp_path, yaml.safe_load(example)) as manager:
+        amtool = need("amtool", "prometheus-alertmanager"), f"--alertmanager.url={manager.url}"
+        for labels in (("HostDown", "node=h3"), ("RackPowerLost", "rack=A4"), ("HostDown",)):
+            output(*amtool, "alert", "add", *labels)
+        keys = {"type": "alertmanager", "url": manager.url}
+        async with monitoring(rig, tmp_path, keys) as monitor:
+            for link in ("l0:1", "l1:2", "l2:3", "l3:4", "l0:5"):
+                await monitor.steps(15)
+                rig.set_link(link, **HALF)
+            await monitor.steps(2)
+            await monitor.delivered()
+            assert alerts() == {
+                "h1": ("on-call", "active"),
+                "h2": ("hall-b", "active"),
+                "h3": ("on-call", "suppressed"),
+                "h4": ("hall-b", "active"),  # By its switch's rack.
+                "h5": ("on-call", "suppressed"),
+            }
+            await until(
+                lambda: {x.get("node") for x in manager.pages() if "key" in x} >= {"h1", "h2", "h4"}
+            )
+        assert {x["node"] for x in manager.pages() if "key" in x} == {"h1", "h2", "h4"}

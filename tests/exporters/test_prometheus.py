@@ -5,13 +5,16 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fabwatch.model.address_table import Address, AddressType
+from fabwatch.model.finding import Subject
 from fabwatch.model.job import Job
+from fabwatch.model.place import place_labels
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch.model.topology import Link, Port, Topology
 from fabwatch_exporters.metrics import exposition as prometheus
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.support.processes import need, samples_of
-from tests.support.rig import Rig, port
+from tests.support.rig import HALF, Rig, port
 from tests.tools import metric_reference
 
 HEALTH = DaemonHealth("1", "default", 10, 0.1)
@@ -103,6 +106,53 @@ def test_a_link_is_named_as_in_its_incident():
     assert all({name: x.labels[name] for name in ends} in links for x in incidents)
     actions = [x.labels for x in samples_of(text, "fabwatch_incident_action_info")]
     assert actions == [{"key": x.key, "action": x.lead.action} for x in rig.snapshot.incidents]
+
+
+def test_an_incident_is_labelled_with_its_subjects_node_and_rack():
+    rig = Rig().in_racks(h1="A1", l0="N1", l3="N3").step()
+    rig.set_link("l0:1", **HALF)
+    rig.step(20).power_off("l3")
+    found = samples_of(render(rig.step(3)), "fabwatch_incident_info")
+    names = "subject", "node", "rack", "peer_node", "peer_rack"
+    assert {tuple(x.labels[name] for name in names) for x in found} == {
+        ("link", "h1", "A1", "l0", "N1"),
+        ("node", "l3", "N3", "", ""),
+    }
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        (("module", "MT2301 in l0"), {"node": "l0", "rack": "N1"}),
+        (("board", "2 of l0"), {"node": "l0", "rack": "N1"}),
+        (("node", "h1 GPUs"), {"node": "h1", "rack": "A1"}),
+        (("node", "h2 adapters"), {"node": "h2", "rack": "A2"}),
+        (("rack", "N1"), {"rack": "N1"}),
+        (("nodes", "h1 and others"), {}),
+        (("source", "ufm"), {"source": "ufm"}),
+    ],
+)
+def test_a_part_is_placed_at_its_node(subject, expected):
+    rig = Rig().in_racks(h1="A1", h2="A2", l0="N1").step()
+    rig.set_link("l0:1", **HALF)
+    lead = replace(rig.step(2).incident.lead, subject=Subject(*subject))
+    place = place_labels(replace(rig.incident, findings=(lead,)), rig.snapshot.wiring)
+    assert place == {"subject": subject[0], **expected}
+
+
+def test_a_ports_info_follows_its_lid():
+    rig, exposition = Rig(), Exposition(MetricsSettings())
+    for lid in (7, 9):
+        guid = Address(AddressType.GUID, 0xA088C20300000001)
+        rig.addresses = {"h1:mlx5_0": [guid, Address(AddressType.LID, lid)]}
+        text = exposition.render(rig.step().snapshot, HEALTH).decode()
+        info = {
+            x.labels["node"] + x.labels["port"]: x.labels
+            for x in samples_of(text, "fabwatch_port_info")
+        }
+        own = {"node": "h1", "port": "mlx5_0", "role": "host", "peer_node": "l0", "peer_port": "1"}
+        assert info["h1mlx5_0"] == own | {"guid": "0xa088c20300000001", "lid": str(lid)}
+        assert not info["l01"].keys() & {"guid", "lid"}
 
 
 def test_the_ports_shown_follow_the_incidents():

@@ -11,16 +11,19 @@ from tests.support.receivers import Service
 class Alertmanager:
     """A context manager. Each incident is a group of its own, and so has its own pages."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, config=None):
+        """Each receiver that `config` names is sent to the pager."""
+        self._config = config or {"route": {"receiver": "pager"}, "receivers": [{"name": "pager"}]}
         self._program = need("prometheus-alertmanager", "prometheus-alertmanager")
         self._folder, self._log = folder, folder / "alertmanager.log"
 
     def __enter__(self):
         self.pager = Service().__enter__()
         timing = {"group_wait": "0s", "group_interval": "200ms", "repeat_interval": "4h"}
-        config = {
-            "route": {"receiver": "pager", "group_by": ["fabric", "key"], **timing},
-            "receivers": [{"name": "pager", "webhook_configs": [{"url": self.pager.url}]}],
+        hook = {"webhook_configs": [{"url": self.pager.url}]}
+        config = self._config | {
+            "route": {"group_by": ["fabric", "key"], **self._config["route"], **timing},
+            "receivers": [{"name": each["name"], **hook} for each in self._config["receivers"]],
         }
         (self._folder / "alertmanager.yml").write_text(json.dumps(config))
         argv = [

@@ -98,6 +98,12 @@ class Rig:
             self.counters[name] = dict(self.counters[model])
         self.plan = replace(self.plan, links=(*self.plan.links, Link(port(one), port(other))))
 
+    def in_racks(self, **racks):
+        """Give racks to nodes, as in `h1="A1"`."""
+        nodes = tuple(x._replace(rack=racks.get(x.name)) for x in self.plan.nodes)
+        self.plan = replace(self.plan, nodes=nodes)
+        return self
+
     def ports_of(self, node):
         return [name for name in self.peer if name.startswith(f"{node}:")]
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from fabwatch.model.address_table import AddressTable
+from fabwatch.model.addresses import AddressBook
 from fabwatch.model.catalogue import COUNTERS, GAUGES
 from fabwatch.model.cost import Measure, Observation
 from fabwatch.model.estimate import NOTHING
@@ -51,6 +53,10 @@ def every_metric():
     snapshot = rig.step().snapshot
     observed = Observation("train", next(iter(Measure)), 1, 1, 0, NOTHING, True)
     snapshot = replace(snapshot, jobs=(replace(snapshot.jobs[0], observed=observed),))
+    ports = tuple(x._replace(guid=1, number=1) for x in snapshot.wiring.ports)
+    wiring = replace(snapshot.wiring, ports=ports)
+    table = AddressTable.from_subnet(*[[1] * len(ports)] * 4)
+    snapshot = replace(snapshot, wiring=wiring, addresses=AddressBook(wiring, {"rig": table}))
     subnet = Subnet("rig", (Manager(1, 1, 0, ManagerState.MASTER, "s1"),))
     snapshot = replace(snapshot, subnets=(subnet,))
     daemon = DaemonHealth("1", "default", 10, 0.1, (ReceiverHealth("chat", 0, 0, 0, 0, None),))

@@ -17,10 +17,12 @@ from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Incident
 from fabwatch.model.kinds import Kind
+from fabwatch.model.place import PLACE_LABELS, place_labels
 from fabwatch.model.run import Run
 from fabwatch.model.settings import Settings
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.subnet import ManagerState, Subnet
+from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import part_text
 from fabwatch.util.arrays import Bools
 from fabwatch.util.units import HOUR
@@ -31,7 +33,6 @@ from fabwatch_exporters.metrics.text import Chunks, family, info, labels, texts
 MAX_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
 
 _GZIP, _MAX_PENDING_CHUNKS = 31, 4
-_SUBJECT = ("node", "port", "peer_node", "peer_port", "source")
 _INCIDENT_MEASURES: Mapping[str, tuple[str, Callable[[Incident], float]]] = {
     "opened_timestamp_seconds": ("When the incident opened.", lambda each: each.opened_at),
     "gpus_affected": ("GPUs that the incident slows.", lambda each: each.impact.gpus_affected),
@@ -80,7 +81,7 @@ class Exposition:
 
     def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
         yield generate_latest(_Families(snapshot, daemon))
-        yield from _each_incident(snapshot.incidents)
+        yield from _each_incident(snapshot.incidents, snapshot.wiring)
         yield from self._groups.render(snapshot)
         yield from self._ports.render(snapshot, self._selected_ports(snapshot))
 
@@ -271,16 +272,16 @@ def _daemon(snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Metric]:
         yield _by("receiver", f"notifications_{name}", text, samples)
 
 
-def _each_incident(incidents: Sequence[Incident]) -> Chunks:
+def _each_incident(incidents: Sequence[Incident], wiring: Wiring) -> Chunks:
     """Render the series of each unresolved incident. There may be thousands."""
-    key, subjects = texts([each.key for each in incidents]), list(map(_subject, incidents))
+    key, places = texts([x.key for x in incidents]), [_place(x, wiring) for x in incidents]
     about = labels(
         key=key,
         kind=texts([each.kind for each in incidents]),
         severity=texts([each.severity for each in incidents]),
-        **{name: texts([each[at] for each in subjects]) for at, name in enumerate(_SUBJECT)},
+        **{name: texts([each.get(name, "") for each in places]) for name in PLACE_LABELS},
     )
-    text = "An unresolved incident, and the link, node or source that it is about."
+    text = "An unresolved incident, and the link, node, rack or source that it is about."
     yield from info("incident", text, about)
     # This is a separate series, since the advice can change while the incident stays the same.
     actions = labels(key=key, action=texts([each.lead.action for each in incidents]))
@@ -291,11 +292,7 @@ def _each_incident(incidents: Sequence[Incident]) -> Chunks:
         yield from family(f"incident_{name}", text, rows, values)
 
 
-def _subject(incident: Incident) -> list[str]:
-    kind, name = incident.lead.subject
-    if kind == "source":
-        return ["", "", "", "", str(name)]
-    named = [x for port in incident.ports[:2] for x in (port.node, port.port)]
-    if kind != "link":
-        named = [part_text(kind, name)]
-    return [*named, *[""] * (len(_SUBJECT) - len(named))]
+def _place(incident: Incident, wiring: Wiring) -> dict[str, str]:
+    place = place_labels(incident, wiring)
+    # Dashboards show `node`, so it also names what is no node, such as "the room".
+    return place if "source" in place else {"node": part_text(*incident.lead.subject)} | place

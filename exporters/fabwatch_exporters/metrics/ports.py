@@ -1,8 +1,13 @@
 """Renders the series of each port and link."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fabwatch.model.addresses import AddressBook
 from fabwatch.model.catalogue import COUNTERS, GAUGES
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
@@ -43,6 +48,8 @@ class PortRenderer:
         self._ports: Indices = np.zeros(0, np.intp)
         self._port_labels: Texts = None
         self._link_labels: Texts = None
+        self._addresses: AddressBook | None = None
+        self._info_labels: Texts = None
 
     def render(self, snapshot: Snapshot, selected: Bools) -> Chunks:
         wiring = snapshot.wiring
@@ -51,7 +58,10 @@ class PortRenderer:
             node, port = _names(wiring, ports)
             self._port_labels = labels(node=node, port=port)
             self._link_labels = _link_labels(wiring, wiring.links[selected[wiring.links]])
-            self._wiring, self._ports = wiring, ports
+            self._wiring, self._ports, self._addresses = wiring, ports, None
+        if snapshot.addresses is not self._addresses:  # A LID can change with no change of cabling.
+            self._info_labels = _info_labels(wiring, snapshot.addresses, ports)
+            self._addresses = snapshot.addresses
         for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
             for value, name in table.items():
                 if value in columns:
@@ -63,6 +73,7 @@ class PortRenderer:
                         values = values.astype(np.float64) * scale
                     yield from family(f"port_{name}", _HELP[value], self._port_labels, values)
         yield from self._baselines(snapshot)
+        yield from info("port", "A port's GUID, LID and number, and its peer.", self._info_labels)
         yield from info("link", "The two ends of a link, the host's first.", self._link_labels)
 
     def _baselines(self, snapshot: Snapshot) -> Chunks:
@@ -79,6 +90,33 @@ class PortRenderer:
 def _names(wiring: Wiring, ports: Indices) -> tuple[Texts, Texts]:
     named = [wiring.ports[port] for port in ports.tolist()]
     return texts([each.node for each in named]), texts([each.port for each in named])
+
+
+def _info_labels(wiring: Wiring, addresses: AddressBook, ports: Indices) -> Texts:
+    named = [wiring.ports[port] for port in ports.tolist()]
+    numbers = np.array([each.number or 0 for each in named], np.intp)
+    # A source that gives only the node's GUID leaves that, which most ports have as their own.
+    guids = addresses.port_guids[ports]
+    guids = np.where(guids, guids, np.array([each.guid or 0 for each in named], np.uint64))
+    node, port = _names(wiring, ports)
+    peer_node, peer_port = _names(wiring, wiring.far[ports])
+    alone, nothing = to_arrow(wiring.peer[ports] == NO_PEER), texts([None])[0]
+    return labels(
+        node=node,
+        port=port,
+        role=_formatted(wiring.on_host[ports], lambda x: "host" if x else "switch"),
+        guid=_formatted(guids, lambda x: f"{x:#018x}" if x else None),
+        number=_formatted(numbers, lambda x: str(x) if x else None),
+        lid=_formatted(addresses.lids[ports], lambda x: str(x) if x else None),
+        peer_node=pc.if_else(alone, nothing, peer_node),
+        peer_port=pc.if_else(alone, nothing, peer_port),
+    )
+
+
+def _formatted(values: NDArray[Any], text: Callable[[int], str | None]) -> Texts:
+    """Format each distinct value once, since a switch's ports share theirs."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return texts(list(map(text, distinct.tolist()))).take(to_arrow(places))
 
 
 def _link_labels(wiring: Wiring, links: Indices) -> Texts:

@@ -1,7 +1,7 @@
 """Sends alerts to Alertmanager's API v2.
 
-Alertmanager identifies an alert by its labels. They therefore hold only the severity, and values
-that two daemons agree on and that last as long as the incident. The rest goes in annotations.
+Alertmanager identifies an alert by its labels. They therefore hold only the severity, the place,
+and values that last as long as the incident. If one changes, the old alert is ended.
 """
 
 import re
@@ -28,6 +28,8 @@ _OWN_LABELS = ("alertname", "fabric", "key", "severity")
 _REPEATS_AHEAD = 4  # As in Prometheus, so that a lost repeat or a restart ends no alert.
 _MAX_SKEW = 5.0  # Seconds, from Alertmanager's clock.
 _TEST_LASTS = 5 * MINUTE  # Longer than a usual group_wait.
+
+_Labels = dict[str, str]
 
 
 class AlertmanagerSettings(HttpSettings):
@@ -71,6 +73,8 @@ class Alertmanager(Receiver):
         self._token = SecretStr(token) if token else None
         self.repeat_every, self._lifetime = repeat_every, _REPEATS_AHEAD * repeat_every
         self._epoch = time.time() - time.monotonic()  # Of Alertmanager's clock.
+        # By key, the labels that are firing. If a restart loses them, the alert lapses by itself.
+        self._firing: dict[str, _Labels] = {}
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
         """Send the alerts. If our clock differs from Alertmanager's, resend them with its time."""
@@ -83,32 +87,42 @@ class Alertmanager(Receiver):
     async def _post(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> Reply:
         # An alert may have waited for longer than it would live.
         now = self._epoch + time.monotonic()
-        body = [entry for alert in alerts for entry in self._entries(alert, now)]
+        changes: dict[str, _Labels] = {}  # Empty for an alert that ends.
+        body = [entry for alert in alerts for entry in self._entries(alert, now, changes)]
         token = self._token and self._token.get_secret_value()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         reply = await self._endpoint.exchange(session, encoded(body), headers)
         reply.check()
+        self._firing |= changes
+        for key in (key for key, labels in changes.items() if not labels):
+            del self._firing[key]
         return reply
 
-    def _entries(self, alert: Alert, now: float) -> Iterator[dict[str, Any]]:
-        incident = alert.incident
+    def _entries(
+        self, alert: Alert, now: float, changes: dict[str, _Labels]
+    ) -> Iterator[dict[str, Any]]:
+        incident, common = alert.incident, {**alert.place, **self._labels, "fabric": alert.fabric}
         if incident is None:
-            yield self._entry(alert, Severity.INFO, now, now + _TEST_LASTS)
+            own = {"alertname": "FabwatchTest", "key": alert.id, "severity": Severity.INFO}
+            yield self._entry(alert, common | own, now, now + _TEST_LASTS)
             return
+        key, severity = incident["key"], incident["severity"]
+        labels = common | {"alertname": "FabwatchIncident", "key": key, "severity": severity}
         opened = min(datetime.fromisoformat(incident["opened_at"]).timestamp(), now)
-        if alert.was and alert.was != incident["severity"]:
-            yield self._entry(alert, alert.was, opened, now)
-        ends = now if incident["state"] == "resolved" else now + self._lifetime
-        yield self._entry(alert, incident["severity"], opened, ends)
+        was = changes.get(key, self._firing.get(key)) or labels | {
+            "severity": alert.was or severity
+        }
+        if was != labels:
+            yield self._entry(alert, was, opened, now)
+        is_over = incident["state"] == "resolved"
+        yield self._entry(alert, labels, opened, now if is_over else now + self._lifetime)
+        changes[key] = {} if is_over else labels
 
-    def _entry(self, alert: Alert, severity: str, starts: float, ends: float) -> dict[str, Any]:
+    def _entry(self, alert: Alert, labels: _Labels, starts: float, ends: float) -> dict[str, Any]:
         text, incident = message(alert), alert.incident
-        name = "FabwatchIncident" if incident else "FabwatchTest"
-        key = incident["key"] if incident else alert.id
-        own = {"alertname": name, "fabric": alert.fabric, "key": key, "severity": severity}
         annotations = {"summary": text.headline, "description": "\n".join(text.lines)}
         return {
-            "labels": {**self._labels, **own},
+            "labels": labels,
             "annotations": annotations | ({"kind": incident["kind"]} if incident else {}),
             "startsAt": iso_time(starts),
             "endsAt": iso_time(ends),

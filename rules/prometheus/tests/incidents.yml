@@ -7,9 +7,9 @@ tests:
         values: 1x60
       - series: 'fabwatch_build_info{job="net",instance="b",fabric="east"}'
         values: 1x60
-      - series: 'fabwatch_incident_info{job="net",instance="a",key="k",kind="flap",severity="warning",node="h1",port="mlx5_0",peer_node="l0",peer_port="1"}'
+      - series: 'fabwatch_incident_info{job="net",instance="a",key="k",kind="flap",severity="warning",subject="link",node="h1",port="mlx5_0",rack="A1",peer_node="l0",peer_port="1",peer_rack="N1"}'
         values: 1x30
-      - series: 'fabwatch_incident_info{job="net",instance="b",key="k",kind="flap",severity="warning",node="h1",port="mlx5_0",peer_node="l0",peer_port="1"}'
+      - series: 'fabwatch_incident_info{job="net",instance="b",key="k",kind="flap",severity="warning",subject="link",node="h1",port="mlx5_0",rack="A1",peer_node="l0",peer_port="1",peer_rack="N1"}'
         values: 1x30
       - series: 'fabwatch_incident_silenced{job="net",instance="a",key="k"}'
         values: 0x30
@@ -25,7 +25,7 @@ tests:
       - eval_time: 2m
         alertname: FabwatchIncident
         exp_alerts:
-          - exp_labels: {fabric: east, key: k, kind: flap, severity: warning, node: h1, port: mlx5_0, peer_node: l0, peer_port: 1}
+          - exp_labels: {fabric: east, key: k, kind: flap, severity: warning, subject: link, node: h1, port: mlx5_0, rack: A1, peer_node: l0, peer_port: 1, peer_rack: N1}
             exp_annotations:
               summary: "flap on east: h1:mlx5_0 ↔ l0:1"
               action: Reseat it.
@@ -37,7 +37,7 @@ tests:
       - eval_time: 21m
         alertname: FabwatchIncident
         exp_alerts:
-          - exp_labels: {fabric: east, key: k, kind: flap, severity: warning, node: h1, port: mlx5_0, peer_node: l0, peer_port: 1}
+          - exp_labels: {fabric: east, key: k, kind: flap, severity: warning, subject: link, node: h1, port: mlx5_0, rack: A1, peer_node: l0, peer_port: 1, peer_rack: N1}
             exp_annotations:
               summary: "flap on east: h1:mlx5_0 ↔ l0:1"
               action: Reseat it.

@@ -266,9 +266,10 @@ def _killed_by(
     if not (fault := max(own, key=lambda x: (x.began_at, x.cleared_at is None), default=None)):
         return Culprit(down.summary, down.ports, None)
     cause = f", when {fault.summary}" * (fault.kind is Kind.NODE_DOWN)
-    if f"{fault.incident} node {down.ports[0].node}" in record.exposures and not down.cut_off:
-        cause += ". The host itself may have crashed" * (fault.kind is Kind.NODE_DOWN)
-    return Culprit(down.summary + cause, down.ports, fault.incident)
+    is_host = f"{fault.incident} node {down.ports[0].node}" in record.exposures and not down.cut_off
+    if may_be_host := is_host and fault.kind is Kind.NODE_DOWN:
+        cause += ". The host itself may have crashed"
+    return Culprit(down.summary + cause, down.ports, fault.incident, may_be_host)
 
 
 def _slowed_by(link: tuple[Port, ...], exposures: Collection[Exposure]) -> Culprit | None:
