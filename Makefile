@@ -52,6 +52,7 @@ generated: .venv/.tools
 	$(BIN)/python -m deploy.grafana.generator
 	$(BIN)/python -m tests.tools.metric_reference
 	$(BIN)/python -m tests.tools.config_reference
+	$(BIN)/python -m tests.tools.compat_rules
 
 # Needs uv.
 lock:

@@ -107,6 +107,8 @@ class PrometheusServer:
         found, warnings = parse_matrix(self._get("query", {"query": query, "time": f"{until:.3f}"}))
         for warning in (f"Prometheus warns: {each}" for each in warnings):
             self.warnings += [] if warning in self.warnings else [warning]
+        # The shipped recording rules only rename fabwatch's own series, which are read as well.
+        found = [each for each in found if "from_fabwatch" not in each.labels]
         # Versions differ on whether a range includes its start.
         inside = ((x, np.flatnonzero((x.times > after) & (x.times <= until))) for x in found)
         return [RangeSeries(x.labels, x.times[at], x.values[at]) for x, at in inside if at.size]

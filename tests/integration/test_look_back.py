@@ -39,6 +39,8 @@ def exporters_at(minute):
     far = 'uplink="gpu01 mlx5_0",uplink_guid="0x20",uplink_port="1",uplink_type="CA"'
     yield f'infiniband_switch_uplink_info{{{leaf},switch="leaf1",{far}}} 1'
     yield f"infiniband_switch_port_link_downed_total{{{leaf}}} {downs + 10}"
+    recorded = 'cluster="a",instance="gpu02",device="mlx5_0",port="1",from_fabwatch="first"'
+    yield f"node_infiniband_link_downed_total{{{recorded}}} {downs}"  # Not a second flap.
 
 
 def switches_at(minute):
