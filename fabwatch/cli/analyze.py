@@ -225,12 +225,14 @@ def _show(report: "AnalysisJson") -> None:
         title += f" on {plural(report['links'], 'link')},"
         title += f" {total_text(report) if is_priced else 'cost unknown'}"
     say(title, "bold")
-    for job in report["jobs"][:MAX_SHOWN]:
-        if job["gpu_hours_lost"]["high"]:
-            lost = range_text(job["gpu_hours_lost"])
-            name = job_text(job["job"], job["title"])
-            killed = ", and was probably killed" if job["effect"] == "killed" else ""
-            say(f"  {name}, {plural(job['gpus'], 'GPU')}: lost {lost} GPU-hours{killed}")
+    harmed = [job for job in report["jobs"] if job["gpu_hours_lost"]["high"]]
+    for job in harmed[:MAX_SHOWN]:
+        lost = range_text(job["gpu_hours_lost"])
+        name = job_text(job["job"], job["title"])
+        killed = ", and was probably killed" if job["effect"] == "killed" else ""
+        say(f"  {name}, {plural(job['gpus'], 'GPU')}: lost {lost} GPU-hours{killed}")
+    for text in left_out(len(harmed), MAX_SHOWN):
+        say(f"  {text}")
     show_incidents(incidents[:MAX_SHOWN], ongoing=False)
     for text in left_out(len(incidents), MAX_SHOWN):
         say()

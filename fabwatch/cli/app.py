@@ -15,6 +15,7 @@ from fabwatch.cli.controls import ack, repaired, silence
 from fabwatch.cli.daemon import agent, doctor, run
 from fabwatch.cli.emulation import demo, emulate
 from fabwatch.cli.fleet import fleet
+from fabwatch.cli.incidents import incidents
 from fabwatch.cli.inspect import inspect
 from fabwatch.cli.reports import job, link, report, what_if
 from fabwatch.cli.status import status
@@ -35,6 +36,7 @@ _COMMANDS: dict[Callable[..., None], str] = {
     agent: "Publish this host's links to an MQTT broker.",
     doctor: "Check the config, and try each source and receiver.",
     status: "Show unresolved incidents, costliest first.",
+    incidents: "List past and present incidents, with filters.",
     link: "Show one link, or write its evidence for a warranty claim.",
     job: "Say whether the network killed or slowed a job.",
     report: "Show what a period cost, and a technician's work list.",

@@ -10,6 +10,7 @@ import typer
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import Json, TokenFile, Url, parsing
 from fabwatch.cli.terminal import print_json, say
+from fabwatch.model.actions import ActionVerb, fabwatch_command
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
@@ -123,7 +124,10 @@ def _repair_lines(incident: IncidentJson) -> Iterator[str]:
     repair = incident["repair"]
     assert repair
     covers, left_open = repair.get("covers"), repair.get("left_open")
-    yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
+    if isolated := repair["isolated"]:
+        yield f"Recorded the repair of #{incident['id']}. It is not back in service yet."
+    else:
+        yield f"#{incident['id']} stays open." if left_open else f"Resolved #{incident['id']}."
     if covers:
         yield f"The repair covers {list_some(covers, _MAX_NAMED)}."
     if left_open and not covers and incident["kind"] == Kind.FLAP:
@@ -132,9 +136,9 @@ def _repair_lines(incident: IncidentJson) -> Iterator[str]:
         yield "They stay open until the repair has held. To close some now, name them with --link."
     elif left_open:
         yield f"Still faulty: {list_some(left_open, _MAX_NAMED)}."
-    if reason := repair.get("reason"):
-        yield f"It cannot be tested yet: {reason}."
-    yield "After some time under traffic, fabwatch will say whether the repair held."
+    yield repair["summary"]
+    for port in isolated:
+        yield f"Unless that is automatic, restore it: {fabwatch_command(ActionVerb.RESTORE, port)}"
 
 
 def _covers(targets: list[str], kinds: list[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -25,12 +25,12 @@ from fabwatch.model.source_health import SourceJson
 from fabwatch.model.subnet import SubnetJson
 from fabwatch.model.wording import bad_readings_text, range_text, stranded_text, total_text
 from fabwatch.report.text import MAX_SHOWN, Line, breaker_lines, incident_lines, left_out
-from fabwatch.util.errors import FabwatchError, NotFoundError
+from fabwatch.util.errors import FabwatchError
 from fabwatch.util.units import list_some, plural
 
 _POLL_INTERVAL, _POLL_TIMEOUT = 2, 10  # Seconds, for --watch.
 
-_MAX_SOURCES = 8
+_MAX_SOURCES, _MAX_REPAIRS = 8, 3
 _ALARM = "bold red"
 _SOURCE_STATES = {
     "failing": ("DOWN", _ALARM),
@@ -49,10 +49,11 @@ class StatusJson(TypedDict):
     sources: list[SourceJson]
     subnets: list[SubnetJson]
     incidents: list[IncidentJson]
+    testing: list[IncidentJson]  # Those whose repair is being tested.
     impact: ClusterImpactJson
     health: HealthJson
     actions: list[ActionJson]  # Those that wait or are in effect.
-    breaker: BreakerJson | None
+    breaker: BreakerJson
 
 
 # The last answer, and why there is no newer one.
@@ -96,9 +97,7 @@ def _fetch(client: Client, every_incident: bool) -> StatusJson:
     if every_incident and total > len(incidents):
         total = len(incidents := client.every("incidents"))
     links: LinkPageJson = client.get("links", "unseen", [("limit", 1)])
-    actions: Any = {"actions": [], "breaker": None}
-    with suppress(NotFoundError):  # An older daemon has no such route.
-        actions = client.whole("actions", ("state", "current"))
+    actions = client.whole("actions", ("state", "current"))
     return {
         "links": links["total"],
         "links_unseen": links["unseen"],
@@ -106,6 +105,7 @@ def _fetch(client: Client, every_incident: bool) -> StatusJson:
         "sources": client.every("sources"),
         "subnets": client.every("subnets"),
         "incidents": incidents,
+        "testing": client.whole("incidents", ("state", "testing"))["incidents"],
         "impact": client.get("impact", "gpus_lost"),
         "health": client.get("health", "receivers"),
         "actions": actions["actions"],
@@ -184,7 +184,7 @@ def status_lines(answer: StatusJson) -> Iterator[Line]:
     yield from _heading_lines(answer)
     for incident in answer["incidents"]:
         yield from incident_lines(incident, actions=answer["actions"])
-    for text in left_out(answer["unresolved"], len(answer["incidents"])):
+    for text in left_out(answer["unresolved"], len(answer["incidents"]), "`fabwatch incidents`"):
         yield from (Line(), Line(text))
 
 
@@ -205,6 +205,7 @@ def _heading_lines(answer: StatusJson) -> Iterator[Line]:
     if held := [each["target"] for each in answer["actions"] if each["in_effect"]]:
         yield Line(f"Out of service: {list_some(held)}; see `fabwatch actions`", "yellow")
     yield from breaker_lines(answer["breaker"])
+    yield from _repairs(answer["testing"])
     for each in health["receivers"]:
         dropped = f", {each['dropped']:,} dropped" if each["dropped"] else ""
         queue = f"{plural(each['queued'], 'alert')} waiting{dropped}"
@@ -224,11 +225,23 @@ def _sources(sources: Sequence[SourceJson]) -> Iterator[Line]:
             state += f", {source['failing']:,} of {source['targets']:,} not answering"
         detail = source["error"] or source["note"]
         text = f"Source {source['name']}: {state}" + (f" ({detail})" if detail else "")
-        bad = bad_readings_text(source.get("bad_readings", {}))  # An older daemon sends none.
+        bad = bad_readings_text(source["bad_readings"])
         yield Line(text + f"; {bad}" * bool(bad), style)
     if others := worst_first[_MAX_SOURCES:]:
         up = sum(each["state"] == "up" for each in others)
-        yield Line(f"And {plural(len(others), 'more source')}, {up:,} of them up")
+        yield Line(
+            f"And {plural(len(others), 'more source')}, {up:,} of them up; --json has them all"
+        )
+
+
+def _repairs(testing: Sequence[IncidentJson]) -> Iterator[Line]:
+    for each in testing[:_MAX_REPAIRS]:
+        assert each["repair"]
+        covers = [f"#{each['id']}", *each["repair"]["covers"]]
+        yield Line(f"Testing {list_some(covers, 2)}. {each['repair']['summary']}")
+    yield from map(
+        Line, left_out(len(testing), _MAX_REPAIRS, "`fabwatch incidents --state testing`")
+    )
 
 
 def _impact(impact: ClusterImpactJson) -> Iterator[str]:

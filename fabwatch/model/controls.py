@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import Port
-from fabwatch.util.units import iso_time, plural
+from fabwatch.util.units import duration_text, iso_time, plural
 
 
 class RemarkJson(TypedDict):
@@ -46,6 +46,9 @@ class RepairJson(RemarkJson):
     covers: NotRequired[list[str]]
     left_open: NotRequired[list[str]]
     reason: NotRequired[str | None]
+    isolated: NotRequired[Annotated[list[str], Doc("Its links that still have to be restored.")]]
+    seconds_left: NotRequired[Annotated[float | None, Doc("Of the test, while it runs.")]]
+    summary: NotRequired[Annotated[str, Doc("The verdict, or the test's rule and progress.")]]
 
 
 class Repair(NamedTuple):
@@ -54,6 +57,28 @@ class Repair(NamedTuple):
     covers: tuple[str, ...] = ()  # The links or nodes that the repair is assumed to have fixed.
     left_open: tuple[str, ...] = ()  # The other links or nodes of a shared incident.
     reason: str | None = None  # Why it cannot be tested.
+    isolated: tuple[str, ...] = ()  # One end of each link that fabwatch still keeps out of service.
+    seconds_left: float | None = None
+    prove_for: float = 0.0  # The length of the whole test.
+
+    @property
+    def verdict(self) -> "Repair":
+        """Itself without the test's progress, which changes in every step."""
+        return Repair(self.state, self.remark, self.covers, self.left_open)
+
+    @property
+    def summary(self) -> str:
+        if self.state is RepairState.HELD:
+            return "The repair held."
+        if self.state is RepairState.FAILED:
+            return "The repair did not hold: the fault came back."
+        if self.state is RepairState.UNTESTED:
+            return f"Cannot tell whether the repair held: {self.reason}."
+        whole, left = duration_text(self.prove_for), duration_text(self.seconds_left or 0)
+        rule = f"The repair holds after {whole} under traffic with no link down and no warning"
+        if self.reason:
+            return f"{rule}. The test waits, with {left} to go: {self.reason}."
+        return f"{rule}: {left} to go."
 
     def to_json(self) -> RepairJson:
         return {
@@ -62,6 +87,9 @@ class Repair(NamedTuple):
             "covers": list(self.covers),
             "left_open": list(self.left_open),
             "reason": self.reason,
+            "isolated": list(self.isolated),
+            "seconds_left": self.seconds_left,
+            "summary": self.summary,
         }
 
 

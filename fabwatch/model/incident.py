@@ -10,17 +10,18 @@ from typing import Annotated, Any, Literal, NotRequired, cast
 from typing_extensions import TypedDict
 
 from fabwatch.model.actions import ShellCommand, ShellCommandJson
-from fabwatch.model.controls import Remark, RemarkJson, Repair, RepairJson
+from fabwatch.model.controls import Remark, RemarkJson, Repair, RepairJson, RepairState
 from fabwatch.model.cost import Cost, CostJson, Observation, ObservationJson
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.finding import Finding, Severity
 from fabwatch.model.json_types import Doc, SchemaOf, Time, rounded_known
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import TargetType
+from fabwatch.model.remedy import Stops, TargetType, Verb
 from fabwatch.model.topology import NO_DETAILS, Details, Port, PortJson
 from fabwatch.util.units import iso_time
 
 IncidentState = Literal["open", "acknowledged", "resolved"]
+_EXCUSES = {Verb.IGNORE_IF_PLANNED, Verb.IGNORE_IF_REBOOT}
 
 
 class LossJson(CostJson):
@@ -86,6 +87,7 @@ class IncidentJson(TypedDict):
         Annotated[list[ShellCommandJson], Doc("How to take the fault out of service by hand.")]
     ]
     mitigated: NotRequired[Annotated[bool, Doc("Its links are isolated, and await a repair.")]]
+    repairable: NotRequired[Annotated[bool, Doc("Its fault is one that a technician repairs.")]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +194,28 @@ class Incident:
         return self.severity is not Severity.INFO and not (self.cleared_at or self.resolved_at)
 
     @property
+    def is_testing_repair(self) -> bool:
+        return bool(self.repair and self.repair.state is RepairState.TESTING)
+
+    @property
+    def is_repairable(self) -> bool:
+        """Whether it may wait for a technician. Congestion and a finished reboot do not."""
+        lead, is_over = self.lead, bool(self.cleared_at or self.resolved_at)
+        verbs = [each.verb for each in lead.remedies]
+        if self.resolved_at and self.repair and self.repair.state is not RepairState.FAILED:
+            return False
+        if self.kind is Kind.NODE_DOWN and (is_over or lead.is_back_up):
+            return False
+        if (
+            not self.ports
+            or self.merged_into
+            or (self.severity is Severity.INFO and _EXCUSES & {*verbs})
+        ):
+            return False
+        is_manual = any(verb.row.stops is not Stops.NOTHING for verb in verbs)
+        return self.kind.traits.hardware or (is_manual and self.kind is not Kind.CONGESTION)
+
+    @property
     def state(self) -> IncidentState:
         if self.resolved_at is not None:
             return "resolved"
@@ -245,6 +269,7 @@ class Incident:
             "remedies": [cast(RemedyJson, each.to_json()) for each in self.lead.current_remedies],
             "commands": [] if self.resolved_at else [x.to_json() for x in self.commands],
             "mitigated": self.mitigated,
+            "repairable": self.is_repairable,
         }
 
 

@@ -128,6 +128,7 @@ class Exposure(NamedTuple):
     ports: tuple[Port, ...]
     cleared_at: float | None = None
     gpu_hours_lost: Range = NOTHING  # Lost by this job.
+    is_isolated: bool = False  # It stopped because its link was taken out of service.
 
     @classmethod
     def from_finding(
@@ -137,8 +138,9 @@ class Exposure(NamedTuple):
         return cls(incident.id, finding.kind, incident.severity, *details, tuple(ports))
 
     def as_culprit(self) -> Culprit:
-        cleared = f" (cleared at {iso_time(round(self.cleared_at))})" if self.cleared_at else ""
-        return Culprit(self.summary + cleared, self.ports, self.incident)
+        verb = "isolated" if self.is_isolated else "cleared"
+        ended = f" ({verb} at {iso_time(round(self.cleared_at))})" if self.cleared_at else ""
+        return Culprit(self.summary + ended, self.ports, self.incident)
 
     def to_json(self) -> ExposureJson:
         return {

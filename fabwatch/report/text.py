@@ -51,12 +51,17 @@ def incident_times(incident: IncidentJson) -> str:
     if not began:  # It is from a log with no dates.
         uptime = incident.get("uptime")
         return "at an unknown time" if uptime is None else f"{uptime:,.0f} s after boot"
-    when = f"{span_text(began, resolved)}, resolved" if resolved else f"since {minute(began)}"
+    ending = "marked repaired" if is_on_trial(incident) else "resolved"
+    when = f"{span_text(began, resolved)}, {ending}" if resolved else f"since {minute(began)}"
     if incident["acknowledged"] and not resolved:
         when += f", acknowledged by {incident['acknowledged']['by'] or 'someone'}"
     if incident["silenced_until"] and not resolved:
         when += f", silenced until {minute(incident['silenced_until'])}"
     return when + (f", repair {incident['repair']['state']}" if incident["repair"] else "")
+
+
+def is_on_trial(incident: IncidentJson) -> bool:
+    return bool((repair := incident["repair"]) and repair["state"] == "testing")
 
 
 def left_out(count: int, listed: int, see: str = "--json") -> list[str]:
@@ -97,6 +102,10 @@ def incident_lines(
     when = f"#{incident['id']}, {incident_times(incident)}"
     cost = cost_text(incident["impact"], ongoing and not incident["resolved_at"])
     rows = {"Cost:": cost, "Cause:": incident["cause"], "Action:": incident["action"]}
+    if (remark := incident["acknowledged"]) and remark["comment"] and not incident["resolved_at"]:
+        rows = {"Note:": remark["comment"], **rows}
+    if (repair := incident["repair"]) and is_on_trial(incident) and "summary" in repair:
+        rows["Repair:"] = repair["summary"]
     logged: list[dict[str, str]] = next(
         filter(None, (x["evidence"].get("log") for x in incident["findings"])), []
     )
@@ -109,6 +118,7 @@ def incident_lines(
             action_rows(incident, [x for x in actions if x["incident"] == incident["id"]])
         ),
         *(Line(x["text"], "dim", "  Log:    ") for x in logged[:_MAX_LOG_LINES]),
+        *(Line(x, "dim", " " * 10) for x in left_out(len(logged), _MAX_LOG_LINES)),
     ]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from fabwatch.model.controls import RepairState, Silence
+from fabwatch.model.controls import Silence
 from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.incident import Event, Incident, IncidentJson
 from fabwatch.model.job import RunKey
@@ -21,6 +21,7 @@ from fabwatch.runtime.failures import Failures
 from fabwatch.store.actions import ActionLog
 from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
+from fabwatch.store.incident_filter import IncidentFilter
 from fabwatch.store.link_inventory import LinkInventory
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time
 
@@ -79,7 +80,7 @@ class Records:
     def refreshed_rows(self, snapshot: Snapshot, skip: Collection[int] = ()) -> list[Row]:
         """Build the rows that change in every step, and so are written only now and then."""
         now = self._refreshed_at = snapshot.time
-        live = (*snapshot.incidents, *filter(_is_testing_repair, snapshot.resolved))
+        live = (*snapshot.incidents, *(x for x in snapshot.resolved if x.is_testing_repair))
         rows = self._incident_rows(now, (each for each in live if each.id not in skip))
         with self._failures.catch("storing totals"):
             totals = {"json": json.dumps(snapshot.running_totals())}
@@ -135,10 +136,13 @@ class Records:
     def incident(self, number: int) -> IncidentJson | None:
         return next(iter(self._incidents("id = ?", number)), None)
 
-    def resolved(self, offset: int, limit: int) -> tuple[list[IncidentJson], int]:
-        """Return a page of resolved incidents, the latest first, and their total number."""
-        page = self._incidents("resolved = 1 ORDER BY at DESC, id LIMIT ? OFFSET ?", limit, offset)
-        return page, self._database.rows("SELECT count(*) FROM incidents WHERE resolved = 1")[0][0]
+    def resolved(self, wanted: IncidentFilter, rows: slice) -> tuple[list[IncidentJson], int]:
+        """Return a page of the matching resolved incidents, the latest first, and their number."""
+        where, values = wanted.sql()
+        query = f"SELECT id FROM incidents WHERE {where} ORDER BY at DESC, id"
+        numbers = [number for (number,) in self._database.rows(query, *values)]
+        page = "id IN (SELECT value FROM json_each(?)) ORDER BY at DESC, id"
+        return self._incidents(page, json.dumps(numbers[rows])), len(numbers)
 
     def incidents_between(self, start: float, end: float) -> list[IncidentJson]:
         return self._incidents("began_at < ? AND (at >= ? OR NOT resolved) ORDER BY id", end, start)
@@ -184,10 +188,6 @@ class Records:
                     values = {"alias": job.alias, "title": job.title, "at": run.ended}
                     values["json"] = json.dumps(run.timeline_json())
                     yield Row("runs", {"job": job.name, "start": job.start or 0}, values)
-
-
-def _is_testing_repair(incident: Incident) -> bool:
-    return bool(incident.repair and incident.repair.state is RepairState.TESTING)
 
 
 def incident_row(now: float, incident: Incident) -> Row:

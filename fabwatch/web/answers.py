@@ -29,11 +29,13 @@ from fabwatch.model.api import (
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.json_types import rounded_known
+from fabwatch.model.names import find, links_of
 from fabwatch.model.run import Run, worst_verdict
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.topology import Link, PortJson
+from fabwatch.store.incident_filter import IncidentFilter
 from fabwatch.store.records import Document, Records
-from fabwatch.util.errors import FabwatchError, NotFoundError
+from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.util.units import DAY, iso_time, rounded
 from fabwatch.web import requests
 from fabwatch.web.requests import IncidentsQuery, ListQuery
@@ -44,18 +46,58 @@ _DEFAULT_PERIOD = 7 * DAY
 def incidents(
     snapshot: Snapshot, query: IncidentsQuery, records: Records | None = None
 ) -> IncidentPageJson:
-    """List incidents. With `records`, the resolved ones come from the store, which keeps more."""
-    live = snapshot.incidents
-    if query.state != "unresolved":
-        live = tuple(x for x in (*live, *snapshot.resolved) if query.state in (x.state, "all"))
-    stored: list[IncidentJson] = []
-    total = 0
-    if records and query.state in ("resolved", "all"):
-        live = tuple(each for each in live if each.resolved_at is None)
-        skipped = max(query.offset - len(live), 0)
-        stored, total = records.resolved(skipped, max(query.rows.stop - len(live), 0) - skipped)
-    listed = [*(each.to_json() for each in live[query.rows]), *stored]
-    return {"incidents": listed, **page(snapshot, query, len(live) + total)}
+    found, total = matching_incidents(snapshot, query, records)
+    listed = [each.to_json() if isinstance(each, Incident) else each for each in found]
+    return {"incidents": listed, **page(snapshot, query, total)}
+
+
+def matching_incidents(
+    snapshot: Snapshot, query: IncidentsQuery, records: Records | None
+) -> tuple[list[Incident | IncidentJson], int]:
+    """Return a page of incidents, and their total. The store has more of the resolved ones."""
+    wanted, state = _incident_filter(snapshot, query), query.state
+    records = records if state in ("resolved", "all") else None
+    recent = () if records or state == "unresolved" else snapshot.resolved
+    live = [
+        each
+        for each in (*snapshot.incidents, *recent)
+        if state in ("all", "unresolved", each.state, each.repair and each.repair.state)
+        and wanted.matches(each)
+    ]
+    found, total = list[Incident | IncidentJson](live[query.rows]), len(live)
+    if records:
+        rest = slice(*(max(x - len(live), 0) for x in (query.offset, query.rows.stop)))
+        stored, count = records.resolved(wanted, rest)
+        fresh = {each.id: each for each in snapshot.resolved}  # A repair's progress is newer here.
+        found, total = found + [fresh.get(each["id"], each) for each in stored], total + count
+    if not total:
+        _require_known(snapshot, wanted)
+    return found, total
+
+
+def _incident_filter(snapshot: Snapshot, query: IncidentsQuery) -> IncidentFilter:
+    given = {"since": query.since, "until": query.until}
+    times = {name: requests.moment(name, x, snapshot.time) for name, x in given.items() if x}
+    if times.get("since", -math.inf) >= times.get("until", math.inf):
+        raise InputError("since must be before until")
+    node, rack = query.node.strip(), query.rack.strip().removeprefix("rack ")
+    if node and (known := find(snapshot, f"node {node}") or find(snapshot, node)):
+        if known.type != "node":
+            raise InputError(f"{node!r} is a {known.type}, and no switch or host")
+        node = snapshot.wiring.ports[known.ports[0]].node
+    links = set(links_of(snapshot, query.link.strip())) if query.link else set()
+    if len(links) > 1:
+        raise InputError(f"{query.link!r} has several links; give it as the node or the rack")
+    port = "".join(str(snapshot.wiring.ports[link]) for link in links)
+    return IncidentFilter(query.severity, query.kind, node, rack, port, query.q, **times)
+
+
+def _require_known(snapshot: Snapshot, wanted: IncidentFilter) -> None:
+    """Refuse a mistyped name, for which an empty list would read as good news."""
+    if wanted.node and wanted.node not in snapshot.wiring.node_index:
+        raise NotFoundError(f"no switch or host is named {wanted.node!r}")
+    if wanted.rack and not find(snapshot, f"rack {wanted.rack}"):
+        raise NotFoundError(f"no rack is named {wanted.rack!r}")
 
 
 def links(snapshot: Snapshot, query: ListQuery) -> LinkPageJson:
@@ -170,7 +212,9 @@ def incident_detail(snapshot: Snapshot, number: int, records: Records) -> Incide
 def timeline(number: int, records: Records) -> list[LogEntryJson] | None:
     """Return None if the log cannot be read, so that a live incident can still be shown."""
     try:
-        return [_entry_json(each) for each in records.timeline(number)]
+        return [
+            _entry_json(each) for each in sorted(records.timeline(number), key=lambda x: x.time)
+        ]
     except FabwatchError:
         return None
 

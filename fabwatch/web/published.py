@@ -17,7 +17,9 @@ from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 
 # Each lane has one thread of its own, so a scrape, a check or a write never waits for a slow query.
 # More threads would only compete with the event loop and the step for the interpreter.
-Lane = Literal["metrics", "check", "write", "status", "incident", "quick", "slow", "worker"]
+Lane = Literal[
+    "metrics", "check", "write", "status", "incident", "search", "quick", "slow", "worker"
+]
 _Result = TypeVar("_Result")
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20

@@ -26,6 +26,7 @@ _END = "NODE,PORT,IP,GID,LID, any of which may be empty"
 _Model = TypeVar("_Model", bound=BaseModel)
 _Number = Annotated[int, Field(ge=0, lt=10**15)]
 _Text = Annotated[str, Field(min_length=1, max_length=_MAX_TEXT)]
+_Filter = Annotated[str, Field(max_length=_MAX_TEXT)]
 _Name = Annotated[str, Field(min_length=1, max_length=2000)]
 
 
@@ -57,9 +58,18 @@ class ListQuery(Query):
 
 
 class IncidentsQuery(ListQuery):
-    state: Literal["unresolved", "open", "acknowledged", "resolved", "all"] = Field(
-        default="unresolved", description="one of unresolved, open, acknowledged, resolved, all"
+    state: Literal["unresolved", "open", "acknowledged", "testing", "resolved", "all"] = Field(
+        default="unresolved",
+        description="one of unresolved, open, acknowledged, testing, resolved, all",
     )
+    severity: Severity | None = Field(default=None, description=f"one of {', '.join(Severity)}")
+    kind: Kind | None = Field(default=None, description=f"one of {', '.join(Kind)}")
+    node: _Filter = Field(default="", description="a host or switch at either end of its links")
+    rack: _Filter = Field(default="", description="a rack at either end of its links")
+    link: _Filter = Field(default="", description="one of its links: NODE:PORT, or a cable's label")
+    q: _Filter = Field(default="", description="words that it must all have, or a number as `#12`")
+    since: _Filter = Field(default="", description=f"{_PAST}, at or after which it was open")
+    until: _Filter = Field(default="", description=f"{_PAST}, before which it began")
 
 
 class LinkQuery(Query):
@@ -96,15 +106,16 @@ class SuspectsQuery(Query):
     )
 
 
+def moment(name: str, text: str, now: float) -> float:
+    try:
+        return parse_moment(text, now)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
 def period(times: Mapping[str, str], now: float, default: float) -> tuple[float, float]:
     """Parse a period's start and end, which are given by their parameters' names."""
-    moments = []
-    for name, text in times.items():
-        try:
-            moments.append(parse_moment(text, now) if text else None)
-        except ValueError as error:
-            raise InputError(f"{name}: {error}") from None
-    start, end = moments
+    start, end = (moment(name, text, now) if text else None for name, text in times.items())
     end = now if end is None else min(end, now)
     start = end - default if start is None else start
     if not 0 <= start < end:
@@ -133,6 +144,10 @@ class OverviewQuery(PageQuery):
     which: Severity | Kind | Literal[""] = Field(default="", description="a severity or a kind")
 
 
+class IncidentViewQuery(IdQuery):
+    whole: bool = Field(default=False, description="true, to list all of its ports")
+
+
 class NodeQuery(PageQuery):
     name: _Text = Field(description="the name of a switch or a host")
 
@@ -143,8 +158,9 @@ class MapQuery(Query):
     cell: _Number | None = Field(default=None, description="the number of a cell to zoom in on")
 
 
-class SearchQuery(Query):
+class SearchQuery(PageQuery):
     q: _Text = Field(description="part of the name of a node, link, job or incident")
+    type: Literal["", "node", "link", "job"] = Field(default="", description="node, link or job")
 
 
 class AuthorBody(Settings):

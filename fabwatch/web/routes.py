@@ -11,12 +11,13 @@ from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.store.records import Records
 from fabwatch.util.errors import InputError
 from fabwatch.web import actions, answers, controls, fitness, fleet, openapi, page, requests
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
-from fabwatch.web.views import fabric_map, incidents, link, lists, suspects
+from fabwatch.web.views import fabric_map, incidents, link, lists, search, suspects
 
 ROUTES = RouteTable()
 
@@ -36,11 +37,15 @@ def _lane(query: ListQuery) -> Lane:
     return "slow" if query.limit > _MAX_QUICK_PAGE else "quick"
 
 
-@ROUTES.add("Reads", "GET /api/v1/incidents", "Incidents, the costliest first")
+def _complete_records(ctx: Context) -> Records | None:
+    """While the disk is full, the store lacks the latest incidents."""
+    return None if ctx.published.health().storage_error else ctx.backend.records
+
+
+@ROUTES.add("Reads", "GET /api/v1/incidents", "Incidents: the costliest first, then resolved ones")
 async def _incidents(ctx: Context, query: requests.IncidentsQuery) -> Json[api.IncidentPageJson]:
-    # While the disk is full, the store lacks the latest incidents.
-    records = None if ctx.published.health().storage_error else ctx.backend.records
-    lane = _lane(query) if query.state == "unresolved" else "slow"
+    records = _complete_records(ctx)
+    lane = "slow" if query.state in ("resolved", "all") else _lane(query)
     return await ctx.cached(lambda x: answers.incidents(x, query, records), lane)
 
 
@@ -226,9 +231,9 @@ ROUTES.add_cached(
 
 
 @ROUTES.add("Page", "GET /api/v1/views/incident", "One incident, with long lists cut short")
-async def _incident_view(ctx: Context, query: IdQuery) -> _View:
+async def _incident_view(ctx: Context, query: requests.IncidentViewQuery) -> _View:
     records = ctx.backend.records
-    return await ctx.cached(lambda x: incidents.one_incident(x, query.id, records), "incident")
+    return await ctx.cached(lambda x: incidents.one_incident(x, query, records), "incident")
 
 
 ROUTES.add_cached("Page", "GET /api/v1/views/map", "The fabric by tier", fabric_map.fabric_map)
@@ -238,6 +243,15 @@ ROUTES.add_cached("Page", "GET /api/v1/views/actions", "Waiting and current acti
 ROUTES.add_cached(
     "Page", "GET /api/v1/views/silences", "Silences with their incidents", lists.silences
 )
-ROUTES.add_cached(
-    "Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents", lists.search
-)
+
+
+@ROUTES.add("Page", "GET /api/v1/views/incidents", "Incidents in brief, stored ones too")
+async def _incidents_view(ctx: Context, query: requests.IncidentsQuery) -> _View:
+    records = _complete_records(ctx)
+    return await ctx.cached(lambda x: incidents.listed(x, query, records), "search")
+
+
+@ROUTES.add("Page", "GET /api/v1/views/search", "Nodes, links, jobs and incidents")
+async def _search_view(ctx: Context, query: requests.SearchQuery) -> _View:
+    records = _complete_records(ctx)
+    return await ctx.cached(lambda x: search.search(x, query, records), "search")

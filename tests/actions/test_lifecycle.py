@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from fabwatch.cli.controls import _repair_lines
 from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
@@ -114,6 +115,25 @@ async def test_a_link_that_carries_traffic_is_not_taken_for_isolated(start):
     site.rig.load(0.3)
     await site.flap(TRUNK, steps=10)
     assert not site.incident.mitigated
+
+
+async def test_an_isolated_link_is_not_said_to_have_cleared_or_to_be_back(start):
+    site = await start(busy_rig(), rules=ADAPTIVE)
+    await site.flap(TRUNK, steps=12)
+    await site.ask("isolate", TRUNK)
+    await site.step(3)
+    (exposure,) = site.snapshot.jobs[0].exposures
+    assert "(isolated at " in exposure.to_json()["summary"]
+    await site.repaired()
+    await site.step(10)
+    incident = site.snapshot.resolved[0].to_json()
+    first, *_, last = _repair_lines(incident)
+    assert "not back in service" in first
+    assert last.endswith("fabwatch restore l0:51")
+    assert incident["repair"]["seconds_left"] == 3600
+    await site.ask("restore", TRUNK)
+    await site.step(3)
+    assert site.snapshot.resolved[0].repair.isolated == ()
 
 
 @pytest.mark.parametrize("disables", [True, False], ids=["disabled", "still trained"])

@@ -79,6 +79,25 @@ def test_each_failed_repair_advises_the_next_step():
     assert [[x for x in steps if x in action] for action in actions] == [[x] for x in steps]
 
 
+def test_a_test_counts_down_only_under_traffic():
+    rig = flapping().tell("repaired")
+    first = only(rig.minutes(20)).repair
+    assert 0 < first.seconds_left - only(rig.restart().minutes(20)).repair.seconds_left <= 1200
+    rig.load(0, rig.ends(LINK))
+    waiting = only(rig.minutes(20)).repair
+    assert only(rig.minutes(60)).repair == waiting
+    assert "The test waits, with" in waiting.summary
+    assert [x.type for x in rig.log].count("repaired") == 1
+
+
+def test_the_downs_before_failed_repairs_add_up():
+    rig = flapping()
+    for times in (3, 1):
+        rig.tell("repaired").minutes(20).bounce(LINK, times)
+        rig.step(2).restart().step()
+    assert rig.incident.summary.endswith("went down once since it was repaired, and 5 times before")
+
+
 def test_a_repair_that_held_starts_new_baselines():
     rig = dirty().tell("repaired")
     rig.set(LINK, rx_power_dbm=-0.2, raw_ber=1e-12)

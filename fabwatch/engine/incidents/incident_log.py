@@ -105,7 +105,7 @@ def _state(incident: Incident) -> _State:
         incident.severity,
         EntryType.UNVERIFIED if incident.unverified else fault,
         incident.acknowledged,
-        incident.repair and incident.repair._replace(reason=None),
+        incident.repair and incident.repair.verdict,
     )
 
 

@@ -5,9 +5,10 @@ before. A new module starts new baselines at once, so each trial also keeps the 
 """
 
 import math
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from fabwatch.model.topology import Port
 _PHYSICAL_DETECTORS = frozenset(kind for kind in Kind if kind.traits.physical)
 _NO_PORT = -1  # Stands for a subject that has none, such as a source.
 _DIAGNOSIS = ("diagnosis", "act_at")
+_DOWNS = re.compile(r" went down (once|[\d,]+ times in \d+ \w+)")
 
 _Levels = dict[int, Condition]  # By port.
 
@@ -49,6 +51,7 @@ class _Trial:
     poor_for: float = 0.0  # Seconds for which its light or BER has been no better.
     failures: int = 0  # Failed repairs in a row, this one included.
     is_marked: bool = True  # False: a module was changed, and no one has called it a repair.
+    downs: dict[int, int] = field(default_factory=dict)  # By link, the flaps before its repairs.
 
     @property
     def has_failed(self) -> bool:
@@ -182,14 +185,13 @@ class RepairTrials(Part):
                 covered = [finding for each in scope.covered.values() for finding in each]
                 # If no link looks repaired, the work may be newer than the readings, so test all.
                 tested = covered or [x for each in scope.left_open.values() for x in each]
-                trial = self._begin(now, incident, *faults.levels(tested))
+                trial = self._begin(now, incident, faults, tested)
                 ports = [port for finding in covered for port in finding.ports]
                 self._maintenance.suppress_until(np.array(ports, np.intp), trial.settled_at)
                 repaired += ports
                 names = tuple(scope.covered), tuple(scope.left_open)
-                view = Visibility(now, self._interval, readings)
-                reason = next(filter(None, map(view.why_not_up, ports)), None)
-                repair = Repair(RepairState.TESTING, command.remark, *names, reason)
+                progress = self._settling(now, readings, trial)
+                repair = Repair(RepairState.TESTING, command.remark, *names, **progress)
                 self._tracker.mark_repaired(incident, repair)
         proven, self._proven = self._proven, []
         return repaired, proven
@@ -203,6 +205,9 @@ class RepairTrials(Part):
             for port in trial.healthy.keys() & step.recabled.tolist():
                 trial.healthy[port] = Condition()  # It is another link now.
             if trial.healthy and step.now <= trial.settled_at:
+                if trial.is_marked:
+                    progress = self._settling(step.now, step.readings, trial)
+                    self._tracker.judge_repair(incident, RepairState.TESTING, **progress)
                 continue
             if self._find_relapse(step, incident, trial, findings, elapsed):
                 continue
@@ -218,26 +223,34 @@ class RepairTrials(Part):
         if not is_first and not swapped:
             return
         for incident in (*self._tracker.unresolved, *self._tracker.resolved):
-            is_marked = bool(incident.repair and incident.repair.state is RepairState.TESTING)
+            is_marked = incident.is_testing_repair
             is_faulty = not (incident.resolved_at or incident.cleared_at)
             is_faulty &= incident.severity is not Severity.INFO and incident.kind.traits.physical
             is_due = is_marked or (is_faulty and not swapped.isdisjoint(incident.lead.ports))
             if is_due and incident.id not in self._trials:
                 parts = [part for x in incident.findings for part in x.members or (x,)]
-                trial = self._begin(now, incident, *faults.levels(parts))
+                trial = self._begin(now, incident, faults, parts)
                 trial.is_marked = is_marked
                 if not is_marked:  # It was poor until now, so there is nothing to wait for.
                     trial.settled_at, trial.poor_for = now - 1, faults.hold(incident)
 
-    def _begin(self, now: float, incident: Incident, healthy: _Levels, faulty: _Levels) -> _Trial:
+    def _begin(
+        self, now: float, incident: Incident, faults: _Faults, findings: Sequence[Finding]
+    ) -> _Trial:
+        healthy, faulty = faults.levels(findings)
         settled_at = now + max(self._rules.repair.settle, 2 * self._interval)
         lead = replace(incident.lead, harm=None, members=())
         trial = _Trial(lead.subject, healthy, faulty=faulty, lead=lead, settled_at=settled_at)
+        flaps = (x for x in findings if x.kind is Kind.FLAP)
+        trial.downs = {x.ports[0]: x.evidence.get("downs", 0) for x in flaps}
         for number, earlier in list(self._trials.items()):
             again = earlier.healthy.keys() & healthy.keys()
             if number == incident.id or (again and earlier.has_failed):
                 del self._trials[number]
                 trial.failures = max(trial.failures, earlier.failures if again else 0)
+                for link in earlier.downs.keys() & again:
+                    since = trial.downs.get(link, 0) if earlier.has_failed else 0
+                    trial.downs[link] = earlier.downs[link] + since
                 # Keep the levels from before any new module. Other links' tests restart too.
                 for port in again if earlier.has_failed else earlier.healthy:
                     if port not in healthy or not np.isnan(earlier.healthy[port]).all():
@@ -275,7 +288,8 @@ class RepairTrials(Part):
         trial.judged_at = step.now
         trial.relapsed = bounce_counts and any(findings[x].kind is Kind.FLAP for x in relapses)
         for index in relapses:
-            findings[index] = _with_next_step(step, trial, findings[index], bool(poor))
+            relapse = _with_earlier_downs(trial, findings[index])
+            findings[index] = _with_next_step(step, trial, relapse, bool(poor))
         return True
 
     def _test(self, step: Step, incident: int, trial: _Trial, elapsed: float) -> None:
@@ -294,10 +308,32 @@ class RepairTrials(Part):
             elif not unproven and not trial.poor_for:
                 state = RepairState.HELD
         if trial.is_marked:
-            self._tracker.judge_repair(incident, state, reason)
+            progress: dict[str, Any] = {"reason": reason}
+            if state is RepairState.TESTING:
+                progress |= self._progress(step.now, step.readings, trial, ports)
+            self._tracker.judge_repair(incident, state, **progress)
             self._proven += ports * (state is RepairState.HELD)
         if state is not RepairState.TESTING:
             del self._trials[incident]
+
+    def _settling(self, now: float, readings: Readings, trial: _Trial) -> dict[str, Any]:
+        """Return the progress of a test whose links are still given time to train."""
+        view, ports = Visibility(now, self._interval, readings), list(trial.healthy)
+        reason = next(filter(None, map(view.why_not_up, ports)), None)
+        return self._progress(now, readings, trial, ports) | {"reason": reason}
+
+    def _progress(
+        self, now: float, readings: Readings, trial: _Trial, ports: list[int]
+    ) -> dict[str, Any]:
+        whole, wiring = self._rules.repair.prove_for, readings.wiring
+        loaded = [trial.loaded.get(port, 0) for port in ports or [_NO_PORT]]
+        left = max(whole - (min if trial.is_physical else max)(loaded), 0)
+        isolated = sorted({wiring.link_of.item(x) for x in ports if x in readings.isolated})
+        return {
+            "isolated": tuple(str(wiring.ports[link]) for link in isolated),
+            "seconds_left": round(left + max(trial.settled_at - now, 0) * bool(ports), 1),
+            "prove_for": whole,
+        }
 
     def _unproven(self, step: Step, trial: _Trial, ports: list[int], elapsed: float) -> list[int]:
         """Count this step, and return the ports that need more time. Each cable needs its own."""
@@ -368,6 +404,17 @@ def _is_idle(step: Step, port: int, within: float) -> bool:
     placement, ends = step.placement, list(step.wiring.ends(port))
     is_measured = placement.measured_at[ends].max() > -np.inf
     return bool(is_measured and placement.busy_at[ends].max() < step.now - within)
+
+
+def _with_earlier_downs(trial: _Trial, finding: Finding) -> Finding:
+    """Say how often a link flapped before, since a repair starts its count again."""
+    is_flap = finding.kind is Kind.FLAP and trial.is_marked
+    if not (downs := is_flap and trial.downs.get(finding.ports[0])):
+        return finding
+    before = "once" if downs == 1 else f"{downs:,} times"
+    summary = _DOWNS.sub(rf"\g<0> since it was repaired, and {before} before", finding.summary, 1)
+    evidence = {**finding.evidence, "downs_before_repair": downs}
+    return replace(finding, summary=summary, evidence=evidence)
 
 
 def _with_next_step(step: Step, trial: _Trial, finding: Finding, is_poor: bool) -> Finding:

@@ -92,10 +92,10 @@ class IncidentTracker(Part):
             record.held, self._resolved[subject] = {}, self._open.pop(subject)
             self._resolve(record, repair.remark.at, repair=repair, unverified=None, mitigated=False)
 
-    def judge_repair(self, incident: int, state: RepairState, reason: str | None = None) -> None:
+    def judge_repair(self, incident: int, state: RepairState, **progress: Any) -> None:
         record = self._find(incident)
         if record and record.incident and (before := record.incident.repair):
-            repair = before._replace(state=state, reason=reason)
+            repair = before.verdict._replace(state=state, **progress)
             record.incident = replace(record.incident, repair=repair)
             if state is not before.state:
                 event = EventType.REPAIR_HELD if state is RepairState.HELD else EventType.CHANGED
@@ -167,7 +167,7 @@ class IncidentTracker(Part):
             assert incident
             if now - (incident.resolved_at or now) <= self._rule.reopen_within:
                 break
-            if not incident.repair or incident.repair.state is not RepairState.TESTING:
+            if not incident.is_testing_repair:
                 expired.append(self._resolved.pop(subject).id)
         return expired
 

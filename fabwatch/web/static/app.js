@@ -11,6 +11,7 @@ import * as fleet from "./views/fleet.js";
 import { node, oneLink } from "./views/hardware.js";
 import * as health from "./views/health.js";
 import * as incident from "./views/incident.js";
+import * as incidents from "./views/incidents.js";
 import { job, jobs } from "./views/jobs.js";
 import * as map from "./views/map.js";
 import * as overview from "./views/overview.js";
@@ -24,6 +25,7 @@ const VIEWS = {
   node,
   link: oneLink,
   incident,
+  incidents,
   jobs,
   job,
   fleet,
@@ -93,7 +95,7 @@ function show(path, title, content) {
   main.replaceChildren();
   update(main, content);
   scrollTo(0, 0);
-  const wanted = main.querySelector("input") ?? (displayed.path !== undefined && main);
+  const wanted = main.querySelector(".sign-in input") ?? (displayed.path !== undefined && main);
   if (wanted && document.activeElement !== searchBox) wanted.focus({ preventScroll: true });
   displayed = { path };
 }
@@ -101,7 +103,7 @@ function show(path, title, content) {
 async function draw(current, { hash, path, view, name, parameters }) {
   const module = Object.hasOwn(VIEWS, view) && VIEWS[view];
   const { time } = status;
-  const fresh = displayed.hash === hash && (displayed.time === time || module?.noRefresh);
+  const fresh = displayed.hash === hash && displayed.time === time;
   if (fresh) return;
   const back = h("p.centre", link("", undefined, "Back to the overview"));
   try {
@@ -187,7 +189,7 @@ searchBox.addEventListener("keydown", (event) => {
   if (event.key === "Escape") main.focus();
   if (event.key !== "ArrowDown" || route().view !== "search") return;
   event.preventDefault();
-  main.querySelector("a")?.focus();
+  main.querySelector(".list a")?.focus();
 });
 searchBox.form.addEventListener("submit", async (event) => {
   event.preventDefault();

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { fixed, number, percent, plural, portName, ratio, speed } from "./format.js";
-import { badge, facts, link, muted, section, table, time } from "./parts.js";
+import { badge, facts, folded, link, muted, section, table, time } from "./parts.js";
 
 const BOUNCES_SHOWN = 8;
 
@@ -82,10 +82,9 @@ export function bouncesSection({ bounces }) {
     ["Why", (each) => (each.explained ? "Restart, shutdown or maintenance" : "Unexplained")],
   ];
   const total = bounces.reduce((sum, each) => sum + each.times, 0);
-  const more = bounces.length > BOUNCES_SHOWN ? `; the latest ${BOUNCES_SHOWN} are listed` : "";
   return section(
     "Bounces",
-    table(columns, bounces.slice(-BOUNCES_SHOWN).reverse()),
-    muted(`${number(total)} in this range${more}`),
+    folded([...bounces].reverse(), BOUNCES_SHOWN, (some) => table(columns, some), "row"),
+    muted(`${number(total)} in this range`),
   );
 }

@@ -142,10 +142,10 @@ function toast(text, warning) {
 }
 
 /** Returns the buttons for an incident's state. A repair covers only `link`, if that is given. */
-export const incidentButtons = (incident, canRepair, link) => [
+export const incidentButtons = (incident, link) => [
   incident.state === "open" && changeButton("Acknowledge", () => acknowledge(incident), "primary"),
   !incident.resolved_at && changeButton("Silence", () => silenceIncident(incident)),
-  canRepair && changeButton("Mark repaired", () => markRepaired(incident, link)),
+  incident.repairable && changeButton("Mark repaired", () => markRepaired(incident, link)),
 ];
 
 const acknowledge = (incident) =>
@@ -174,7 +174,7 @@ const markRepaired = (incident, link) =>
       [
         repair?.covers.length ? `Marked as repaired: ${few(repair.covers)}.` : "Marked as repaired.",
         repair?.left_open.length > 0 && `Still open: ${few(repair.left_open)}.`,
-        "fabwatch is watching whether it holds.",
+        repair?.summary,
       ]
         .filter(Boolean)
         .join(" "),

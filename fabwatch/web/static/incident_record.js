@@ -2,17 +2,18 @@
 
 import { actionTitle } from "./actions.js";
 import { h } from "./dom.js";
-import { duration, estimate, few, kindName, percent, plural, ratio, words } from "./format.js";
-import { card, facts, incidentLink, muted, notice, section, time } from "./parts.js";
+import { duration, estimate, kindName, percent, plural, ratio, seconds, words } from "./format.js";
+import { card, facts, folded, incidentLink, muted, notice, section, time } from "./parts.js";
 
 const MAX_LATEST = 30;
 const MAX_ITEMS = 24;
+const MAX_NAMES = 5;
 
 // The text of these entries is a person's comment. In the others, fabwatch wrote it.
 const BY_PEOPLE = new Set(["acknowledged", "repaired", "silence_added", "silence_ended"]);
 
 // The text of these entries describes the fault that has ended.
-const ENDINGS = new Set(["cleared", "resolved", "repair_held"]);
+const ENDINGS = new Set(["cleared", "resolved", "repair_held", "repair_failed"]);
 
 // Any other type is shown by its name.
 const TITLES = {
@@ -22,7 +23,8 @@ const TITLES = {
   kind_changed: ({ before, after }) => `${kindName(before.kind)} became ${kindName(after.kind)}`,
   cleared: () => "The fault stopped",
   recurred: () => "The fault came back",
-  unverified: () => "Cannot tell whether it has recovered",
+  unverified: ({ after }) =>
+    after?.repair ? "The repair could not be tested" : "Cannot tell whether it has recovered",
   merged: ({ after: { merged_into: whole, absorbed } }) => [
     whole ? "Merged into " : "Took in ",
     incidentLink(whole ?? absorbed),
@@ -36,6 +38,8 @@ const TITLES = {
   breaker_tripped: () => "The breaker tripped",
   breaker_reset: () => "The breaker was reset",
   repaired: () => "Marked repaired",
+  repair_held: () => "The repair held",
+  repair_failed: () => "The repair failed",
   silence_added: ({ after }) => ["Silenced until ", time(after.ends)],
 };
 
@@ -93,6 +97,7 @@ export function notesSection({ id, timeline, acknowledged, repair }) {
 
 export function timelineSection({ began_at: began, timeline }) {
   const entries = [{ time: began, type: "began" }, ...(timeline ?? [])];
+  entries.sort((a, b) => seconds(a.time) - seconds(b.time));
   const list = (some) => h("ol.card.list", some.map(row));
   const earlier = entries.slice(0, -MAX_LATEST);
   const summary = h("summary", plural(earlier.length, "earlier entry", "earlier entries"));
@@ -105,11 +110,12 @@ export function timelineSection({ began_at: began, timeline }) {
 
 function row(entry) {
   const { covers, left_open: open, reason, skipped } = entry.after ?? {};
+  const names = (all) => folded(all, MAX_NAMES, (some) => `${some.join(", ")}.`, "link");
   const prefix = ENDINGS.has(entry.type) ? "It was: " : "";
   const details = [
     entry.text && (BY_PEOPLE.has(entry.type) ? `“${entry.text}”` : prefix + entry.text),
-    covers?.length > 0 && `The repair covers ${few(covers)}.`,
-    open?.length > 0 && `Still faulty: ${few(open)}.`,
+    covers?.length > 0 && ["The repair covers ", names(covers)],
+    open?.length > 0 && ["Still faulty: ", names(open)],
     reason && `It was not seen to recover: ${reason}.`,
     skipped && `Not listed: ${plural(skipped, "earlier change")}.`,
   ];
@@ -148,17 +154,13 @@ function formatValue(name, value) {
   if ("expected" in value && "low" in value) return estimate(value, (x) => quantity(name, x));
   const entries = Object.entries(value).filter(([, each]) => each !== null);
   const deep = entries.some(([, each]) => typeof each === "object");
-  const items = entries
-    .slice(0, MAX_ITEMS)
-    .map(([key, each]) =>
-      Array.isArray(value)
-        ? formatValue(name, each)
-        : [h("span.muted", `${label(key)} `), formatValue(key, each)],
-    );
-  if (entries.length > MAX_ITEMS) items.push(`and ${entries.length - MAX_ITEMS} more`);
-  return items.length
-    ? items.map((item, index) => (deep ? h("div", item) : [index > 0 && ", ", item]))
-    : null;
+  const item = ([key, each]) =>
+    Array.isArray(value)
+      ? formatValue(name, each)
+      : [h("span.muted", `${label(key)} `), formatValue(key, each)];
+  const list = (some) =>
+    some.map(item).map((each, index) => (deep ? h("div", each) : [index > 0 && ", ", each]));
+  return entries.length ? folded(entries, MAX_ITEMS, list, "value") : null;
 }
 
 export function evidenceCard(findings) {

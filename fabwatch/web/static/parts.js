@@ -9,6 +9,7 @@ import {
   kindName,
   moment,
   number,
+  plural,
   portName,
   seconds,
   symptom,
@@ -144,6 +145,16 @@ export function pager(total, offset, size = PAGE) {
   );
 }
 
+/** Shows the first `limit` items with `show`, and the others behind their count. */
+export function folded(items, limit, show, noun, nouns = `${noun}s`) {
+  const rest = items.slice(limit);
+  const summary = h("summary", plural(rest.length, `more ${noun}`, `more ${nouns}`));
+  return [show(items.slice(0, limit)), rest.length > 0 && h("details", summary, show(rest))];
+}
+
+export const incidentsLink = (text, filters) =>
+  h("a", { href: address("incidents", undefined, filters) }, text);
+
 export function meter(share, text) {
   const width = `width: ${Math.min(share * 100, 100).toFixed(1)}%`;
   const track = h("span.track", share > 0 && h("span", { style: width }));
@@ -153,19 +164,36 @@ export function meter(share, text) {
 export const awaitsRepair = ({ mitigated, resolved_at: ended, repair }) =>
   mitigated && !ended && repair?.state !== "testing";
 
+export const isOnTrial = ({ repair }) => repair?.state === "testing";
+
 export function tags(incident) {
+  const { state, acknowledged } = incident;
   const repair = {
-    testing: "Testing the repair",
+    testing: !incident.resolved_at && "Testing the repair", // Or else its badge says so.
     held: "Repair held",
     failed: "Repair failed",
     untested: "Repair not tested",
   };
   return [
-    incident.state === "acknowledged" && "Acknowledged",
+    state === "acknowledged" && `Acknowledged${acknowledged.by ? ` by ${acknowledged.by}` : ""}`,
     !incident.resolved_at && incident.silenced_until && "Silenced",
     awaitsRepair(incident) && "Waits for a repair",
     repair[incident.repair?.state],
   ].map((text) => text && h("span.tag", text));
+}
+
+/** Returns a list's lines for the note of whoever is on an incident, and for its repair's test. */
+export const remarks = (incident) => [
+  incident.state === "acknowledged" &&
+    incident.acknowledged.comment &&
+    h("div.remark", `“${incident.acknowledged.comment}”`),
+  isOnTrial(incident) && h("div.muted", incident.repair.summary),
+];
+
+/** Says that a repair failed, or how its test stands. */
+export function repairNotice({ repair }) {
+  const state = { failed: "warning", testing: "unread", untested: "unread" }[repair?.state];
+  return state && repair.summary && notice(state, repair.summary);
 }
 
 /** Returns a badge's style and text. Only a fault that was seen to end is green. */
@@ -173,7 +201,9 @@ export function incidentState(incident) {
   const { resolved_at: ended, merged_into: whole, unverified, severity, mitigated } = incident;
   if (!ended) return mitigated ? ["info", "Mitigated"] : [severity];
   if (whole) return ["unread", "Merged"];
-  return unverified ? ["unread", "Closed"] : ["ok", "Resolved"];
+  if (isOnTrial(incident))
+    return ["unread", incident.repair.isolated?.length ? "Still isolated" : "Testing the repair"];
+  return unverified || incident.repair?.state === "untested" ? ["unread", "Closed"] : ["ok", "Resolved"];
 }
 
 export const stateBadge = (incident) => badge(...incidentState(incident));
@@ -188,7 +218,8 @@ export function incidentList(incidents) {
       { key: each.id },
       h("div.line", stateBadge(each), link("incident", each.id, name), tags(each)),
       h("div.muted", symptom(each)),
-      h("div.muted.small", `${verb} ${age(when)} ago`, each.cost && ` · ${each.cost}`),
+      remarks(each),
+      h("div.muted.small", `#${each.id} · ${verb} ${age(when)} ago`, each.cost && ` · ${each.cost}`),
     );
   };
   return h("ul.card.list", incidents.map(item));

@@ -6,7 +6,7 @@ import { duration, few, moment, number, plural, seconds, sentence } from "./form
 import { address, button, icon, notice, sourcesLink } from "./parts.js";
 import { QUESTIONS } from "./questions.js";
 
-const TAB_OF = { incident: "", link: "map", node: "map", job: "jobs" };
+const TAB_OF = { incident: "", incidents: "", link: "map", node: "map", job: "jobs" };
 
 /** `stale` is "silent" if the daemon does not answer, and "late" if it has not stepped. */
 export function showStatus(status, failure, stale, view) {
@@ -81,7 +81,7 @@ function banners(status, failure, stale, when) {
     status.subnets_failing.map((text) => notice("critical", h("b", "Subnet manager:"), ` ${text}.`)),
     sources.length > 0 && warning(`Cannot read ${few(sources)}.`, unseen()),
     partly.length > 0 && warning(`Partly failing: ${few(partly)}.`, unseen()),
-    parts.length > 0 && warning(`Part of fabwatch is failing: ${few(parts)}.`, kept),
+    parts.length > 0 && warning(`Part of fabwatch is failing: ${parts.join(", ")}.`, kept),
     receivers.length > 0 &&
       warning(`Alerts are not reaching ${few(receivers)}.`, sourcesLink("Details")),
     status.trouble && warning("State is not being saved.", sentence(status.trouble)),

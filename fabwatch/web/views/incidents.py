@@ -1,14 +1,14 @@
-"""The page's status, overview and incident views, with long lists cut short."""
+"""The page's status, overview and views of incidents, with long lists cut short."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import Any, Final, get_args
+from typing import Any, get_args
 
 from fabwatch.model.actions import Action, ActionState
 from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.finding import Severity, Subject
-from fabwatch.model.incident import Incident
+from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
@@ -19,7 +19,7 @@ from fabwatch.util.errors import InputError
 from fabwatch.util.units import iso_time, rounded
 from fabwatch.web import answers
 from fabwatch.web.published import stale_after
-from fabwatch.web.requests import OverviewQuery
+from fabwatch.web.requests import IncidentsQuery, IncidentViewQuery, OverviewQuery
 from fabwatch.web.views.states import is_read, monitoring_gaps
 
 MAX_PORTS = 400
@@ -73,6 +73,8 @@ def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
     cable = next((each for each in urgent if each.kind.traits.physical), None)
     impact: dict[str, Any] = dict(answers.impact(snapshot))
     proposed = proposals(snapshot)
+    testing = [each for each in snapshot.resolved if each.is_testing_repair]
+    resolved = [each for each in snapshot.resolved if not each.is_testing_repair]
     return {
         "time": impact.pop("time"),
         "impact": impact | {x: len(impact[x]) for x in ("unmatched_hosts", "nameless_adapters")},
@@ -86,33 +88,35 @@ def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
         "pricing_failed": "pricing" in snapshot.failed_parts,
         "unpriced": sum(not x.impact.priced for x in urgent if not x.kind.traits.blind_spot),
         "kinds": Counter(incident.kind for incident in incidents),
-        "first": brief(urgent[0]) if urgent else None,
-        "first_cable": brief(cable) if cable else None,
+        "first": _lead(snapshot, urgent[0]) if urgent else None,
+        "first_cable": _lead(snapshot, cable) if cable else None,
         "breaker": snapshot.breaker.to_json(),
         "proposal": proposed[0].to_json() if proposed else None,
         "proposals": len(proposed),
         "incidents": [brief(x) | {"rank": rank} for rank, x in chosen[query.rows]],
         "total": len(chosen),
-        "resolved": [brief(each) for each in snapshot.resolved[:_MAX_RESOLVED]],
+        "testing": [brief(each) for each in testing[:_MAX_RESOLVED]],
+        "testing_total": len(testing),
+        "resolved": [brief(each) for each in resolved[:_MAX_RESOLVED]],
+        "resolved_total": len(resolved),
     }
 
 
-def one_incident(snapshot: Snapshot, number: int, records: Records) -> dict[str, Any]:
+def listed(snapshot: Snapshot, query: IncidentsQuery, records: Records | None) -> dict[str, Any]:
+    found, total = answers.matching_incidents(snapshot, query, records)
+    return {"incidents": list(map(brief, found)), "total": total, "has_stored": bool(records)}
+
+
+def one_incident(snapshot: Snapshot, query: IncidentViewQuery, records: Records) -> dict[str, Any]:
     """Build an incident's view. `link` names its link, if it has one that still exists."""
-    cut: dict[str, Any]
-    if live := answers.find_incident(snapshot, number):
-        cut = _cut(live, MAX_PORTS) | {"title": title(live)}
-    else:
-        whole = answers.incident(snapshot, number, records)
-        lists: Final = ("ports", "affected_ports")
-        cut = {**whole, **{x: whole[x][:MAX_PORTS] for x in lists}}
-        cut |= {f"{x}_total": len(whole[x]) for x in lists}
-        ends, part = [f"{x['node']}:{x['port']}" for x in whole["ports"]], shared_part(whole)
-        cut["title"] = _heading(part) if part else _title_of(ends)
+    number = query.id
+    live = answers.find_incident(snapshot, number)
+    incident = live or answers.incident(snapshot, number, records)
+    cut = _cut(incident, None if query.whole else MAX_PORTS)
     return cut | {
         "cost": cost_text(cut["impact"], cut["resolved_at"] is None),
         "link": _link_name(snapshot, cut["ports"]),
-        "can_repair": bool(live and live.ports and live.merged_into is None),
+        "repairable": bool(live and live.is_repairable),
         "timeline": answers.timeline(number, records),
         "actions": [
             x.to_json()
@@ -128,19 +132,35 @@ def proposals(snapshot: Snapshot) -> list[Action]:
     return sorted(proposed, key=lambda x: -x.would_have_saved.expected)
 
 
-def brief(incident: Incident) -> dict[str, Any]:
-    cut = _cut(replace(incident, affected_ports=(), findings=incident.findings[:1]), 2)
-    cost = brief_cost_text(cut["impact"], incident.resolved_at is None)
+def brief(incident: Incident | IncidentJson) -> dict[str, Any]:
+    if isinstance(incident, Incident):
+        incident = replace(incident, affected_ports=(), findings=incident.findings[:1])
+    cut = _cut(incident, 2)
+    cost = brief_cost_text(cut["impact"], cut["resolved_at"] is None)
     kept = ("gpus_lost", "gpu_hours_lost", "gpus_at_risk", "gpus_stranded", "priced")
     dropped = ("findings", "affected_ports", "affected_ports_total", "commands")
     return {name: value for name, value in cut.items() if name not in dropped} | {
-        "title": title(incident),
         "cost": cost,
-        "impact": {name: cut["impact"][name] for name in kept},
+        "impact": {name: cut["impact"].get(name) for name in kept},
     }
 
 
-def title(incident: Incident) -> str:
+def _lead(snapshot: Snapshot, incident: Incident) -> dict[str, Any]:
+    """Say where a fault of several links is, and with which of its cables to start."""
+    wiring, ports = snapshot.wiring, incident.lead.ports
+    links = list(dict.fromkeys(wiring.link_of[list(ports)].tolist()))
+    if len(links) < 2:
+        return brief(incident)
+    sides = [{wiring.nodes[wiring.node_of[x]].rack for x in wiring.ends(y)} for y in links]
+    racks = (set.intersection(*sides) - {None}) or set.union(*sides)
+    start = answers.link(snapshot, links[0]) if incident.kind.traits.physical else None
+    return brief(incident) | {"racks": sorted(filter(None, racks)), "start": start}
+
+
+def title(incident: Incident | IncidentJson) -> str:
+    if not isinstance(incident, Incident):  # A stored one no longer has its subject.
+        ends, part = [f"{x['node']}:{x['port']}" for x in incident["ports"]], shared_part(incident)
+        return _heading(part) if part else _title_of(ends)
     kind, name = incident.lead.subject
     if kind == "link":
         return _title_of([str(port) for port in incident.ports])
@@ -161,12 +181,19 @@ def ports_at_fault(incidents: Iterable[Incident]) -> Iterator[tuple[int, Inciden
             yield from ((port, incident) for port in finding.ports)
 
 
-def _cut(incident: Incident, limit: int) -> dict[str, Any]:
-    ports, affected, details = incident.ports, incident.affected_ports, incident.details
-    cut = replace(
-        incident, ports=ports[:limit], details=details[:limit], affected_ports=affected[:limit]
-    )
-    return cut.to_json() | {"ports_total": len(ports), "affected_ports_total": len(affected)}
+def _cut(incident: Incident | IncidentJson, limit: int | None) -> dict[str, Any]:
+    """Return an incident's JSON and title, with the first of its ports and how many there are."""
+    ports: Sequence[object]
+    affected: Sequence[object]
+    if isinstance(incident, Incident):
+        ports, affected = incident.ports, incident.affected_ports
+        lists = {x: getattr(incident, x)[:limit] for x in ("ports", "details", "affected_ports")}
+        cut: dict[str, Any] = dict(replace(incident, **lists).to_json())
+    else:
+        ports, affected = incident["ports"], incident["affected_ports"]
+        cut = {**incident, "ports": ports[:limit], "affected_ports": affected[:limit]}
+    totals = {"ports_total": len(ports), "affected_ports_total": len(affected)}
+    return cut | totals | {"title": title(incident)}
 
 
 def _title_of(ports: list[str]) -> str:

@@ -1,28 +1,22 @@
-"""The page's lists: a node's links, the jobs, actions, silences and the results of a search."""
+"""The page's lists: a node's links, the jobs, actions and silences."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from fabwatch.model.actions import ActionState
-from fabwatch.model.names import links_of
 from fabwatch.model.run import Run
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.model.wording import job_text
-from fabwatch.util.errors import InputError, NotFoundError
-from fabwatch.util.units import plural, rounded
-from fabwatch.web.requests import NodeQuery, PageQuery, SearchQuery
+from fabwatch.util.errors import NotFoundError
+from fabwatch.util.units import rounded
+from fabwatch.web.requests import NodeQuery, PageQuery
 from fabwatch.web.views.incidents import brief, ports_at_fault, title
 from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
 
 _MAX_RELATED = 50
-_MAX_FOUND = 25  # For each type of object that a search finds.
 _DIGITS = re.compile(r"([0-9]{1,18})")
-_HEX = re.compile(r"(?:0x)?([0-9a-f]{4,16})")
 
 
 def natural(name: str) -> list[str | int]:
@@ -65,7 +59,8 @@ def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
         "ports": [row(port) for port in ports[query.rows]],
         "total": len(ports),
         "incidents": [brief(each) for each in islice(incidents, _MAX_RELATED)],
-        "jobs": list(islice(jobs, _MAX_RELATED)),
+        "incidents_total": len(incidents),
+        "jobs": list(jobs),
     }
 
 
@@ -77,7 +72,7 @@ def jobs(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
             return 0, -run.cost.gpus_lost.expected, -run.job.gpus
         return 1, -run.ended
 
-    runs = sorted(_known_runs(snapshot), key=order)
+    runs = sorted(known_runs(snapshot), key=order)
     return {
         "jobs": [
             run.to_json() | {"verdict": run.verdict.blame, "effect": run.verdict.effect}
@@ -106,84 +101,9 @@ def actions(snapshot: Snapshot) -> dict[str, Any]:
     waiting.sort(key=lambda x: (x.state is ActionState.BLOCKED, -x.would_have_saved.expected))
     return {
         "in_effect": [x.to_json() for x in snapshot.actions if x.in_effect],
-        "waiting": [x.to_json() for x in waiting[:_MAX_RELATED]],
-        "waiting_total": len(waiting),
+        "waiting": [x.to_json() for x in waiting],
     }
 
 
-def _known_runs(snapshot: Snapshot) -> list[Run]:
+def known_runs(snapshot: Snapshot) -> list[Run]:
     return list({x.job.key: x for x in (*snapshot.finished_jobs, *snapshot.jobs)}.values())
-
-
-def search(snapshot: Snapshot, query: SearchQuery) -> dict[str, Any]:
-    """Find nodes, links, jobs and incidents by a part of a name, with exact matches first."""
-    wanted, found, more = query.q.strip().lower(), [], False
-    for kind, finder in _FINDERS.items():
-        matches = list(islice(finder(snapshot, wanted), _MAX_FOUND + 1))
-        more |= len(matches) > _MAX_FOUND
-        found += [
-            {"type": kind, "name": name, "title": label, "detail": detail}
-            for name, label, detail in matches[:_MAX_FOUND]
-        ]
-    return {"found": found, "more": more}
-
-
-_Matches = Iterator[tuple[str, str, str]]  # The name to ask for, the one to show, and a detail.
-
-
-def _incidents(snapshot: Snapshot, text: str) -> _Matches:
-    for each in snapshot.incidents:
-        words = f"{title(each)} {each.cable or ''} {each.kind}".lower()
-        if text.removeprefix("#") == str(each.id) or text in words:
-            yield str(each.id), title(each), f"#{each.id}, {each.severity} {each.kind}"
-
-
-def _nodes(snapshot: Snapshot, text: str) -> _Matches:
-    wiring, guids = snapshot.wiring, {}
-    if digits := _HEX.fullmatch(text.replace(":", "")):
-        owners = {port.guid: port.node for port in wiring.ports if port.guid is not None}
-        guids = {name: guid for guid, name in owners.items() if digits[1] in f"{guid:016x}"}
-    exact = wiring.find_node(text)
-    matching = [
-        index
-        for index, node in enumerate(wiring.nodes)
-        if index == exact
-        or text in node.name.lower()
-        or text == (node.rack or "").lower()
-        or node.name in guids
-    ]
-    for index in sorted(matching, key=lambda index: index != exact):
-        name, role, rack, *_ = wiring.nodes[index]
-        facts = role, rack and f"rack {rack}", name in guids and f"{guids[name]:#018x}"
-        yield name, name, ", ".join(each for each in facts if each)
-
-
-def _links(snapshot: Snapshot, text: str) -> _Matches:
-    wiring, found = snapshot.wiring, dict[int, str]()
-    if ":" in text:
-        with suppress(InputError):
-            found |= dict.fromkeys(links_of(snapshot, text), "")
-        if (node := wiring.find_node(text.partition(":")[0])) is not None:
-            for port in wiring.ports_of(node).tolist():
-                if wiring.ports[port].port.lower().startswith(text.partition(":")[2]):
-                    found[int(wiring.link_of[port])] = ""
-    labels = [(x.cable, link) for link, x in wiring.cables.items() if x.cable]
-    for label, link in sorted((x for x in labels if text in x[0].lower()), key=lambda x: len(x[0])):
-        found[link] = f"cable {label}"
-    for port, details in list(snapshot.details.items()):
-        if (serial := details.module and details.module.serial) and text in serial.lower():
-            found[int(wiring.link_of[port])] = f"module {serial}"
-    for link, detail in found.items():
-        yield str(wiring.ports[wiring.ends(link)[0]]), wiring.link_name(link), detail
-
-
-def _jobs(snapshot: Snapshot, text: str) -> _Matches:
-    runs = {
-        x.job.name: x for x in _known_runs(snapshot) if any(text in n.lower() for n in x.job.names)
-    }
-    for run in sorted(runs.values(), key=lambda x: (x.job.name.lower() != text, not x.running)):
-        job, state = run.job, "running" if run.running else "ended"
-        yield job.name, job_text(job.name, job.title), f"{plural(job.gpus, 'GPU')}, {state}"
-
-
-_FINDERS = {"node": _nodes, "link": _links, "job": _jobs, "incident": _incidents}

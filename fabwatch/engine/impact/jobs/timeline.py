@@ -115,7 +115,9 @@ class JobTimeline(Part):
                     del record.exposures[key]  # The scheduler reported its end late.
                     continue
                 if each.cleared_at is None:
-                    each = record.exposures[key] = each._replace(cleared_at=step.now)
+                    out = any(step.wiring.ports[x] in each.ports for x in step.readings.isolated)
+                    each = each._replace(cleared_at=step.now, is_isolated=out)
+                    record.exposures[key] = each
                 if whole := merged.get(each.incident):
                     del record.exposures[key]
                     moved = f"{whole} {key.partition(' ')[2]}"

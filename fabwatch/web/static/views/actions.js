@@ -5,7 +5,7 @@ import { get, send } from "../api.js";
 import { ask, authorField, changeButton } from "../dialogs.js";
 import { h } from "../dom.js";
 import { sentence } from "../format.js";
-import { empty, heading, incidentLink, muted, notice, pager, section, table, time } from "../parts.js";
+import { empty, folded, heading, incidentLink, muted, notice, pager, section, table, time } from "../parts.js";
 
 export const title = () => "Actions";
 
@@ -16,7 +16,6 @@ export async function load(_, { offset }) {
 
 export function render(data, { offset }) {
   const { in_effect: inEffect, waiting, breaker, total } = data;
-  const more = data.waiting_total - waiting.length;
   return [
     heading("Actions", { below: mode(data) }),
     breaker.tripped &&
@@ -35,7 +34,8 @@ export function render(data, { offset }) {
         ? list(inEffect, actionButton)
         : empty("None", "fabwatch keeps no link isolated and no host drained."),
     ),
-    waiting.length > 0 && section("Waiting", list(waiting, actionButton), more > 0 && muted(`${more} more wait`)),
+    waiting.length > 0 &&
+      section("Waiting", folded(waiting, 50, (some) => list(some, actionButton), "action")),
     total > 0 && section("History", [list(data.actions), pager(total, offset)]),
   ];
 }

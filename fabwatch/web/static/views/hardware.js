@@ -13,6 +13,8 @@ import {
   empty,
   heading,
   incidentList,
+  incidentsLink,
+  isOnTrial,
   joined,
   link,
   linkButton,
@@ -21,7 +23,9 @@ import {
   notice,
   pager,
   portLink,
+  repairNotice,
   section,
+  stateBadge,
   table,
   tags,
   twoColumns,
@@ -58,6 +62,9 @@ function renderNode(node, { offset }) {
     incident
       ? link("incident", incident.id, badge(incident.severity, kindName(incident.kind)))
       : linkState(state);
+  const unresolved = { node: name, state: "unresolved" };
+  const more =
+    node.incidents_total > incidents.length && incidentsLink(`See all ${node.incidents_total}`, unresolved);
   const label = (port) => port.label && muted(` ${port.label}`);
   const columns = [
     ["Port", (port) => [portLink({ ...port, node: name }, port.port), label(port)], "tight"],
@@ -75,11 +82,12 @@ function renderNode(node, { offset }) {
       below: jobs.length > 0 && ["Running ", joined(jobs.map((job) => link("job", job)))],
       actions: [
         linkButton("Show on the map", address("map", undefined, { node: name })),
+        linkButton("Past incidents", address("incidents", undefined, { node: name })),
         changeButton("Plan maintenance", () => silenceNodes(true, name)),
         button("Safe to take down?", () => whatIf(name)),
       ],
     }),
-    incidents.length > 0 && section("Incidents", incidentList(incidents)),
+    incidents.length > 0 && section("Incidents", incidentList(incidents), more),
     section(
       "Links",
       [table(columns, node.ports, (port) => port.port), pager(node.total, offset, ROWS)],
@@ -92,6 +100,9 @@ function renderLink(data, { hours }) {
   const name = portName(data.ends[0]);
   const open = data.incidents.filter((each) => !each.resolved_at);
   const past = data.incidents.filter((each) => each.resolved_at);
+  const onTrial = past.filter(isOnTrial);
+  const clear = data.state === "up" && badge("ok", "No open incident");
+  const all = past.length > 0 && incidentsLink("See all", { link: name });
   const warning = (each) =>
     notice(
       each.severity,
@@ -103,19 +114,20 @@ function renderLink(data, { hours }) {
     heading(linkTitle(data), {
       above: [
         muted("Link"),
-        open.length ? tags(open[0]) : data.state === "up" && badge("ok", "No open incident"),
+        open.length ? tags(open[0]) : onTrial.length ? stateBadge(onTrial[0]) : clear,
       ],
       actions: [
-        open.length > 0 && incidentButtons(open[0], true, name),
+        open.length > 0 && incidentButtons(open[0], name),
         changeButton("Plan maintenance", () => silenceNodes(true, name)),
         button("Safe to unplug?", () => whatIf(name)),
       ],
     }),
     open.map(warning),
+    [...open, ...onTrial].map(repairNotice),
     cableCard(data),
     historySection(data, hoursFor(hours), open[0]),
     twoColumns(
-      section("Past incidents", past.length ? incidentList(past) : empty("None", NO_PAST)),
+      section("Past incidents", past.length ? incidentList(past) : empty("None", NO_PAST), all),
       bouncesSection(data) ?? section("Bounces", empty("None", NO_BOUNCES)),
     ),
   ];

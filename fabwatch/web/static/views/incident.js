@@ -25,15 +25,19 @@ import {
   button,
   card,
   facts,
+  folded,
   heading,
+  here,
   incidentLink,
   incidentList,
   incidentState,
+  incidentsLink,
   joined,
   link,
   muted,
   notice,
   portLink,
+  repairNotice,
   section,
   sourcesLink,
   stateBadge,
@@ -45,11 +49,12 @@ import { excerpt } from "./map.js";
 
 const NODES_LISTED = 40;
 const JOBS_LISTED = 20;
+const OTHERS_LISTED = 5;
 
 export const title = ({ incident }) => `${kindName(incident.kind)}: ${incident.title}`;
 
 export async function load(id, parameters) {
-  const incident = await get("views/incident", { id });
+  const incident = await get("views/incident", { id, whole: parameters.whole });
   const hours = hoursFor(parameters.hours, incident);
   const spreads =
     !incident.resolved_at && (incident.kind === "congestion" || incident.ports_total > 2);
@@ -62,7 +67,7 @@ export async function load(id, parameters) {
 
 export function render({ incident, cable, map, hours }) {
   const others = cable ? cable.incidents.filter((each) => each.id !== incident.id) : [];
-  const actAt = incident.findings.map((each) => each.evidence.act_at).find(Boolean);
+  const actAt = !incident.resolved_at && incident.findings.map((x) => x.evidence.act_at).find(Boolean);
   const began = muted(
     `Incident ${incident.id} · began `,
     time(incident.began_at),
@@ -71,6 +76,8 @@ export function render({ incident, cable, map, hours }) {
   const congested = incident.kind === "congestion";
   const mapAddress = address("map", undefined, { incident: incident.id });
   const whole = h("a", { href: mapAddress }, "Open in the map");
+  const everyOther = incidentsLink("See all", { link: incident.link });
+  const past = (some) => folded(some, OTHERS_LISTED, incidentList, "incident");
   const affected = congested ? "Victims" : "Ports affected";
   return [
     heading(incident.title, {
@@ -96,7 +103,7 @@ export function render({ incident, cable, map, hours }) {
       [
         !isBlindSpot(incident.kind) && section("Cost and assumptions", cost(incident.impact)),
         timelineSection(incident),
-        others.length > 0 && section("Other incidents on this link", incidentList(others)),
+        others.length > 0 && section("Other incidents on this link", past(others), everyOther),
       ],
     ),
   ];
@@ -105,13 +112,13 @@ export function render({ incident, cable, map, hours }) {
 function actions(incident) {
   const live = !incident.resolved_at;
   return [
-    incidentButtons(incident, incident.can_repair),
+    incidentButtons(incident),
     live && incident.link && button("Safe to unplug?", () => whatIf(incident.link)),
   ];
 }
 
 function notices(incident) {
-  const { merged_into: whole, silenced_until: until, resolved_at: resolved, repair } = incident;
+  const { merged_into: whole, silenced_until: until, resolved_at: resolved } = incident;
   const silences = link("silences", undefined, "See the silences");
   return [
     whole && notice("info", "This turned out to be part of ", incidentLink(whole), "."),
@@ -120,11 +127,7 @@ function notices(incident) {
     until &&
       !resolved &&
       notice("info", "Silenced until ", time(until), ": no alerts are sent. ", silences),
-    repair?.state === "failed" &&
-      notice("warning", "The last repair did not hold: the fault came back."),
-    repair?.reason &&
-      ["testing", "untested"].includes(repair.state) &&
-      notice("unread", `Cannot tell whether the repair held: ${repair.reason}.`),
+    repairNotice(incident),
   ];
 }
 
@@ -142,15 +145,12 @@ function advice(incident) {
 
 function cost(impact) {
   const { jobs, job_titles: titles, money } = impact;
-  const named = jobs
-    .slice(0, JOBS_LISTED)
-    .map((job) => link("job", job, Object.hasOwn(titles, job) ? `${job} (${titles[job]})` : job));
+  const named = (job) => link("job", job, Object.hasOwn(titles, job) ? `${job} (${titles[job]})` : job);
   const wastes = Object.entries(impact.gpu_hours_lost_to).map(
     ([to, hours]) => `${words(to).toLowerCase()} ${number(hours.expected)}`,
   );
-  const more = jobs.length > JOBS_LISTED && ` and ${jobs.length - JOBS_LISTED} more`;
   const figures = [
-    ["Jobs", named.length > 0 && [joined(named), more]],
+    ["Jobs", jobs.length > 0 && folded(jobs, JOBS_LISTED, (some) => joined(some.map(named)), "job")],
     [
       impact.jobs_ended?.length || !impact.gpus_lost.high ? "GPUs that lost work" : "GPUs slowed",
       impact.gpus_affected > 0 &&
@@ -184,12 +184,10 @@ function portsSection(name, ports, total) {
     (a, b) => b[1].length - a[1].length || a[0].localeCompare(b[0], "en", { numeric: true }),
   );
   const list = (some) => h("div.card.padded", h("div.ports", some.map(row)));
-  const hidden = rows.slice(NODES_LISTED);
-  const more =
-    hidden.length > 0 && h("details", h("summary", plural(hidden.length, "more node")), list(hidden));
+  const all = h("a", { href: here({ whole: "true" }) }, "See all");
   const count =
     total > ports.length
-      ? `The first ${number(ports.length)} of ${number(total)}`
+      ? [`The first ${number(ports.length)} of ${number(total)} · `, all]
       : plural(total, "port");
-  return section(name, [list(rows.slice(0, NODES_LISTED)), more], muted(count));
+  return section(name, folded(rows, NODES_LISTED, list, "node"), muted(count));
 }

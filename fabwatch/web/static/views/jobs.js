@@ -8,6 +8,7 @@ import {
   badge,
   empty,
   figure,
+  folded,
   heading,
   joined,
   link,
@@ -97,9 +98,9 @@ function renderJob(data) {
   const [latest, ...earlier] = [...data.runs].reverse();
   const unmatched = latest.unmatched_hosts.length;
   const name = latest.title && latest.title !== data.job ? `${data.job} (${latest.title})` : data.job;
-  const earlierRun = (run, index) => {
+  const earlierRun = (run) => {
     const result = h("span.line", verdictBadge(run), muted(jobState(run)));
-    return section(`Run ${earlier.length - index}`, events(run), result);
+    return section(`Run ${data.runs.indexOf(run) + 1}`, events(run), result);
   };
   return [
     heading(name, {
@@ -113,7 +114,7 @@ function renderJob(data) {
       notice("info", `No known port belongs to ${plural(unmatched, "host")} of this job.`),
     figures(latest),
     section("On its links", events(latest)),
-    earlier.slice(0, EARLIER_RUNS).map(earlierRun),
+    folded(earlier, EARLIER_RUNS, (some) => some.map(earlierRun), "run"),
     section("Hosts", hosts(latest.nodes), muted(plural(latest.nodes.length, "host"))),
   ];
 }
@@ -167,12 +168,10 @@ function events(run) {
   ];
   const rank = (each) => (each.incident ? 0 : each.explained ? 2 : 1);
   const ranked = [...run.events].reverse().sort((a, b) => rank(a) - rank(b));
-  return table(columns, ranked.slice(0, EVENTS_LISTED));
+  return folded(ranked, EVENTS_LISTED, (some) => table(columns, some), "event");
 }
 
 function hosts(names) {
-  const more =
-    names.length > HOSTS_LISTED && muted(` and ${number(names.length - HOSTS_LISTED)} more`);
-  const links = names.slice(0, HOSTS_LISTED).map((name) => link("node", name));
-  return h("div.card.padded.names", joined(links, " "), more);
+  const list = (some) => h("div.card.padded.names", joined(some.map((x) => link("node", x)), " "));
+  return folded(names, HOSTS_LISTED, list, "host");
 }

@@ -13,6 +13,7 @@ import {
   number,
   percent,
   plural,
+  portName,
   rangeNote,
   symptom,
 } from "../format.js";
@@ -24,6 +25,7 @@ import {
   figure,
   incidentList,
   incidentState,
+  incidentsLink,
   joined,
   link,
   linkButton,
@@ -31,6 +33,8 @@ import {
   muted,
   notice,
   pager,
+  portLink,
+  remarks,
   section,
   sourcesLink,
   stateBadge,
@@ -43,7 +47,7 @@ export const title = () => "Overview";
 export const load = (_, { which, offset }) => get("views/overview", { which, offset });
 
 export function render(data, { which = "", offset }) {
-  const { first, first_cable: cable, resolved } = data;
+  const { first, first_cable: cable, testing, resolved } = data;
   const same = first?.id === cable?.id;
   const leads = first && [
     lead(same ? "Fix this first" : "Start here: the costliest", first),
@@ -62,8 +66,16 @@ export function render(data, { which = "", offset }) {
         [incidents(data), pager(data.total, offset)],
         filters(data.kinds, which),
       ),
-    resolved.length > 0 && section("Recently resolved", incidentList(resolved)),
+    latest("Repairs being tested", testing, data.testing_total, "testing"),
+    latest("Recently resolved", resolved, data.resolved_total, "resolved"),
+    h("p.centre", { key: "all" }, incidentsLink("All incidents, past ones too")),
   ];
+}
+
+function latest(name, listed, total, state) {
+  const all = incidentsLink("See all", { state });
+  const more = total > listed.length && muted(`${listed.length} of ${number(total)} · `, all);
+  return total > 0 && section(name, incidentList(listed), more);
 }
 
 const gapsIn = ({ doubts }) => (clock.outdated ? ["the data is out of date", ...doubts] : doubts);
@@ -112,7 +124,7 @@ function figures(data) {
 
 function caveats({ impact, has_scheduler: known, unpriced, first, doubts: gaps }) {
   return [
-    first && gaps.length > 0 && `There may be more: ${few(gaps)}.`,
+    first && gaps.length > 0 && `There may be more: ${gaps.join(", ")}.`,
     unpriced > 0 &&
       `The cost of ${plural(unpriced, "incident")} is unknown: that needs the cabling, and either jobs on known hosts or traffic counters.`,
     impact.gpus_at_risk > 0 &&
@@ -143,30 +155,38 @@ function allClear(data, any) {
   const unsure = (title, text) => empty(title, [text, sourcesLink("Check the sources.")], "unread");
   if (!read) return unsure("No link is being read", "Faults would go unnoticed. ");
   if (gaps.length)
-    return unsure("Cannot tell that all is well", `There is no warning, but: ${few(gaps)}. `);
+    return unsure("Cannot tell that all is well", `There is no warning, but: ${gaps.join(", ")}. `);
+  if (data.testing_total) {
+    const title = `${plural(data.testing_total, "repair is", "repairs are")} being tested`;
+    return empty(title, `There is no warning on the ${plural(read, "link")} being read.`, "unread");
+  }
   const infoNote = any ? " What is listed below is only for information." : "";
   const text = `There is no warning on the ${plural(read, "link")} being read.${infoNote}`;
   return empty("Nothing needs fixing", text, "ok");
 }
 
 function lead(label, incident) {
-  const { ports, cable, kind } = incident;
-  const where =
-    incident.ports_total <= 2 &&
-    ports.some(place) &&
-    ports.map((port) => h("span", port.node, muted(` ${place(port)}`)));
-  const places = [cable && h("b", `Cable ${cable}`), ...(where || [])].filter(Boolean);
+  const { ports, cable, kind, racks, start } = incident;
+  const ends = (some, name) => some.map((x) => h("span", name(x), muted(` ${place(x)}`)));
+  const labelled = (text, places) =>
+    joined([text && h("b", `Cable ${text}`), ...(places || [])].filter(Boolean), " · ");
+  const where = racks
+    ? labelled(cable, racks.length > 0 && [`${racks.length > 1 ? "Racks" : "Rack"} ${few(racks)}`])
+    : labelled(cable, ports.some(place) && ends(ports, (port) => port.node));
+  const named = (port) => portLink(port, portName(port));
   return h(
     `article.card.lead.${incidentState(incident)[0]}`,
     { key: label, "aria-label": label },
     h("div.line", h("span.eyebrow", label), stateBadge(incident), muted(kindName(kind)), tags(incident)),
     h("h2", link("incident", incident.id, incident.title)),
     h("p", symptom(incident)),
+    remarks(incident),
     facts([
       ["Cost", incident.cost && h("b", incident.cost)],
       ["Why", incident.cause],
       ["Do", incident.action],
-      ["Where", places.length > 0 && joined(places, " · ")],
+      ["Where", where.length > 0 && where],
+      ["First cable", start && labelled(start.cable, ends([start.a, start.b].filter(Boolean), named))],
     ]),
     h(
       "div.actions",
@@ -204,6 +224,7 @@ function incidents(data) {
       tags(each),
     ),
     h("div.muted", symptom(each)),
+    remarks(each),
     h("div.narrow", stateBadge(each), each.cost && ` ${each.cost}`),
   ];
   const columns = [
