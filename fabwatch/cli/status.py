@@ -45,6 +45,7 @@ class StatusJson(TypedDict):
 
     links: int
     links_unseen: int
+    links_ignored: int
     unresolved: int
     sources: list[SourceJson]
     subnets: list[SubnetJson]
@@ -101,6 +102,7 @@ def _fetch(client: Client, every_incident: bool) -> StatusJson:
     return {
         "links": links["total"],
         "links_unseen": links["unseen"],
+        "links_ignored": links["ignored"],
         "unresolved": total,
         "sources": client.every("sources"),
         "subnets": client.every("subnets"),
@@ -196,6 +198,8 @@ def _heading_lines(answer: StatusJson) -> Iterator[Line]:
         yield Line(
             f"Cannot tell about {plural(unseen, 'link')}: no source reads either end", "yellow"
         )
+    if ignored := answer["links_ignored"]:
+        yield Line(f"Overrides ignore {plural(ignored, 'link')}, whose faults raise nothing")
     yield from map(Line, _impact(answer["impact"]))
     yield from _sources(answer["sources"])
     for subnet in answer["subnets"]:

@@ -66,6 +66,7 @@ class LinkJson(CableJson):
     active: float | None
     lanes: float | None
     installed: NotRequired[Annotated[Time, Doc("By the cable list, if its module is still there.")]]
+    ignored: Annotated[bool, Doc("An override says that it raises nothing.")]
 
 
 class PageJson(TypedDict):
@@ -81,6 +82,7 @@ class IncidentPageJson(PageJson):
 class LinkPageJson(PageJson):
     links: list[LinkJson]
     unseen: Annotated[int, Doc("The number of links on which a fault would go unnoticed.")]
+    ignored: Annotated[int, Doc("The number of links that overrides ignore.")]
 
 
 class JobPageJson(PageJson):
@@ -250,7 +252,15 @@ class LimitsJson(TypedDict):
     effective_ber: float | None
 
 
+class RuleJson(TypedDict):
+    key: Annotated[str, Doc("Under `[rules]`, such as `link_down.after`.")]
+    value: Annotated[str, Doc("As the config writes it, with no quotes.")]
+    source: Literal["default", "config", "override"]
+    override: Annotated[int | None, Doc("Its place among `[[rules.override]]`, from 1.")]
+
+
 class LinkEndJson(PortJson):
+    lid: Annotated[int | None, Doc("Its InfiniBand address. A switch's ports share one.")]
     values: Annotated[dict[str, float], Doc("The latest gauges, and `load` and `stall` as shares.")]
     baseline: Annotated[dict[str, float | None], SchemaOf(BaselineJson)]
     limits: Annotated[dict[str, float | None], SchemaOf(LimitsJson)]
@@ -268,6 +278,7 @@ class LinkDetailJson(TypedDict):
     state: LinkState
     is_read: Annotated[bool, Doc("Whether a source reports its state or its link downs.")]
     ends: list[LinkEndJson]
+    rules: Annotated[list[RuleJson], Doc("Each limit that can differ by link.")]
     incidents: Annotated[list[IncidentJson], Doc("The latest 100, the latest first.")]
     bounces: Annotated[list[BounceJson], Doc("The latest 1,000 in the range, the oldest first.")]
     time: Time

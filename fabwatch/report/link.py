@@ -27,6 +27,8 @@ from fabwatch.util.units import HOUR, duration_text, plural
 NO_MEASURES = "No source gives its BER or light."
 NO_HISTORY = "No history is kept for this time."
 
+OTHER_LIMITS = "Its other limits are the defaults."
+_MAIN_LIMITS = "link_down.after", "ber_drift.rise_decades", "optics.fade_db"
 _LEVELS = "▁▂▃▄▅▆▇█"
 _CELLS = 20
 _MAX_INCIDENTS = _MAX_BOUNCES = 5
@@ -137,7 +139,7 @@ def counters(end: LinkEndJson) -> Iterator[Counted]:
 def counter_notes(end: LinkEndJson) -> list[str]:
     """Say which counters stayed at zero, and which are unknown."""
     known = {each.name: any(each.counts) for each in counters(end)}
-    totals = end.get("counters", {})  # An older daemon sends none.
+    totals = end["counters"]
     absent = [name for name in CHARTED if name in totals and name not in known]
     lists = {
         "These counters stayed at zero": [name for name, moved in known.items() if not moved],
@@ -157,14 +159,27 @@ def state_text(answer: LinkDetailJson) -> str:
     state = "State unknown" if link["up"] is None else "Up" if link["up"] else "DOWN"
     if any(end["values"].get("enabled") == 0 for end in answer["ends"]):
         state = "Shut down"
-    if link["up"] and link.get("active") == 0:
+    if link["up"] and link["active"] == 0:
         state = "NOT ACTIVE, so carrying no data, though trained"
     if link["up"] != 0:
         state += f" at {link['speed_gbps']:g} Gb/s" if link["speed_gbps"] else ""
         state += f" on {plural(round(link['lanes']), 'lane')}" if link["lanes"] else ""
     cable = link.get("cable") and f"cable {link['cable']}"
     lone = "its far end is unknown" if len(answer["ends"]) == 1 else None
-    return ", ".join(filter(None, (state, cable, link.get("medium"), link.get("tier"), lone)))
+    ignored = "ignored, so it raises nothing" if link["ignored"] else None
+    traits = state, cable, link.get("medium"), link.get("tier"), lone, ignored
+    return ", ".join(filter(None, traits))
+
+
+def limits(answer: LinkDetailJson) -> Table:
+    """List the main limits, and every other one that is not the default."""
+    sources = {"default": "default", "config": "the config's rules", "override": "override {}"}
+    rows = [
+        (x["key"], sources[x["source"]].format(x["override"]), x["value"])
+        for x in answer["rules"]
+        if x["source"] != "default" or x["key"] in _MAIN_LIMITS
+    ]
+    return Table(("Key", "From", "Value"), rows)
 
 
 def hardware(end: LinkEndJson) -> dict[str, str | None]:
@@ -173,6 +188,7 @@ def hardware(end: LinkEndJson) -> dict[str, str | None]:
         "Rack": end.get("rack"),
         "Panel": end.get("label") or end["port"],
         "GUID": end.get("guid"),
+        "LID": str(end["lid"] or ""),
         "Vendor": module.get("vendor"),
         "Part": module.get("part"),
         "Serial": module.get("serial"),
@@ -207,10 +223,10 @@ def window(answer: LinkDetailJson, hours: float) -> tuple[float, float]:
 def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
     yield Line(link_name(answer["ends"]), "bold")
     yield Line(state_text(answer), "bold red" if answer["link"]["up"] == 0 else "")
-    actions, shown = answer.get("actions", ()), answer["incidents"][:_MAX_INCIDENTS]
+    actions, shown = answer["actions"], answer["incidents"][:_MAX_INCIDENTS]
     numbers = {incident["id"] for incident in shown}
     yield from action_lines(action_rows(None, [x for x in actions if x["incident"] not in numbers]))
-    yield from breaker_lines(answer.get("breaker"))
+    yield from breaker_lines(answer["breaker"])
     for end in answer["ends"]:
         yield from heading(link_name([end]))
         known = [f"{name} {value}" for name, value in hardware(end).items() if value]
@@ -218,6 +234,9 @@ def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
         table = _measures(end, window(answer, hours))
         yield from table_lines(table) if table.rows else indented([NO_MEASURES])
         yield from indented(counter_notes(end))
+    yield from heading("Limits")
+    yield from table_lines(limits(answer))
+    yield from indented([OTHER_LIMITS])
     incidents, bounces = answer["incidents"], answer["bounces"]
     for incident in shown:
         yield from incident_lines(incident, actions=actions)

@@ -48,6 +48,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
             "History, in UTC",
             [tag("div.beside", charts), notes([_METHOD])] if charts else tag("p", link.NO_HISTORY),
         ),
+        section("Limits", table(*link.limits(answer)), notes([link.OTHER_LIMITS])),
         section(
             "Incidents, latest first",
             # This goes to a vendor, so it leaves out the cost and the action, which name jobs.

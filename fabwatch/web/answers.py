@@ -106,6 +106,7 @@ def links(snapshot: Snapshot, query: ListQuery) -> LinkPageJson:
         "links": [link(snapshot, each) for each in every[query.rows].tolist()],
         **page(snapshot, query, len(every)),
         "unseen": len(snapshot.unseen_links),
+        "ignored": len(snapshot.ignored_links),
     }
 
 
@@ -154,6 +155,7 @@ def link(snapshot: Snapshot, lead: int) -> LinkJson:
         "up": lowest("up"),
         "active": lowest("active"),
         "lanes": lowest("lanes"),
+        "ignored": snapshot.rules.ignores(ends),
     }
     if installed := wiring.installed(lead, snapshot.details):
         answer["installed"] = iso_time(installed)

@@ -19,7 +19,7 @@ ACCEPTED = [key for key in KEYS if differs_by_link(key)]
 # These judge a node, a subnet or all links at once, so they read the fabric's own rules.
 FABRIC_WIDE = {"_shared_rise", "_has_risen_all_over", "_with_lasting_severity", "_flapping"}
 FABRIC_WIDE |= {"_awaits_samples"}
-# `audit` alone reads these, and tests/cli/test_audit.py overrides them.
+# `audit` alone reads these, and tests/integration/test_overrides.py overrides them.
 OF_AUDITS = [("audit", "under_traffic"), ("audit", "extra_downs")]
 
 

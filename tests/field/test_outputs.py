@@ -87,6 +87,7 @@ def test_bad_readings_count_against_their_collector(tmp_path):
         metrics = Exposition(MetricsSettings()).render(snapshot, stage.health)
     assert [each["bad_readings"]["zero"] for each in sources] == [3, 0]
     assert b'fabwatch_source_bad_readings_total{reason="zero",source="mqtt"} 3.0' in metrics
+    status["links_ignored"] = 0
     status |= {"links": 16, "links_unseen": 0, "unresolved": 0, "subnets": [], "incidents": []}
     status |= {"actions": [], "breaker": snapshot.breaker.to_json()}
     lines = [line.text for line in status_lines(status)]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fabwatch.model.actions import NEVER_TRIPPED
 from fabwatch.report.link import link_lines
 from fabwatch.report.link_page import link_page
 from fabwatch.util.units import iso_time
@@ -15,7 +16,9 @@ def end(node, history, **values):
     return {
         "node": node,
         "port": "1",
+        "lid": 17 if values else None,
         "values": values,
+        "counters": {},
         "baseline": {"raw_ber": 1e-8 if values else None, "rx_power_dbm": None},
         "limits": {"raw_ber": 1e-5, "effective_ber": 1e-12},
         "history": {"time": TIMES if history else [], "values": history},
@@ -23,9 +26,10 @@ def end(node, history, **values):
 
 
 def answer(*ends, up=1, incidents=()):
-    link = {"up": up, "speed_gbps": up and 400, "lanes": up and 4}
+    link = {"up": up, "speed_gbps": up and 400, "lanes": up and 4, "active": up, "ignored": False}
     time = iso_time(TIMES[-1])
-    return {"link": link, "ends": ends, "incidents": incidents, "bounces": [], "time": time}
+    more = {"bounces": [], "rules": [], "actions": [], "breaker": NEVER_TRIPPED.to_json()}
+    return {"link": link, "ends": ends, "incidents": incidents, "time": time, **more}
 
 
 def text(known):
@@ -59,7 +63,7 @@ def test_measures_stand_beside_baseline_and_limit_with_their_past():
     assert len(set(light[-len(spark) :])) == 2  # A flat line with a gap.
     assert " " * 8 in light[-len(spark) :]
     assert "3 in all" in downs
-    assert "  Panel 17/1, Serial MT123" in lines
+    assert "  Panel 17/1, LID 17, Serial MT123" in lines
     assert "  These counters stayed at zero: symbol errors." in lines
     assert max(map(len, lines)) <= 80
 

@@ -14,7 +14,10 @@ const LINK_STATES = {
   unknown: ["unread", "State unknown"],
 };
 
-export const linkState = (state) => badge(...LINK_STATES[state]);
+export function linkState(state, ignored) {
+  const [style, text] = LINK_STATES[state];
+  return ignored ? badge("unread", `${text}, ignored`) : badge(style, text);
+}
 
 export function place(port) {
   return [port.rack && `rack ${port.rack}`, port.label && `panel ${port.label}`]
@@ -33,7 +36,7 @@ export function cableCard({ link: cable, ends, state, is_read: isRead }, actAt) 
   const middle = h(
     "div.wire",
     h("b", cable.cable ? `Cable ${cable.cable}` : "No cable label"),
-    h("div.strand", linkState(state)),
+    h("div.strand", linkState(state, cable.ignored)),
     muted(traits.filter(Boolean).join(" · ")),
     !isRead && muted("Not being read, so its values may be old."),
   );
@@ -62,6 +65,7 @@ function endPanel(end, first) {
       ["Serial", module?.serial],
       ["Length", module?.length_m && `${module.length_m} m`],
       ["GUID", end.guid],
+      ["LID", end.lid],
       ["GPU", end.gpu],
       ["Last down because", end.down_reason],
       ["Raw BER", ratio(values.raw_ber)],

@@ -14,6 +14,7 @@ const HEALTH = {
   affected: ["≈", "Hit by a fault elsewhere"],
   warning: ["!", "Warning"],
   critical: ["×", "Critical"],
+  ignored: ["–", "Has ignored links"],
   partly: ["~", "Partly read"],
   unread: ["?", "Not being read"],
 };

@@ -32,7 +32,7 @@ _TIERS = ("Hosts", "Leaf switches", "Spine switches", "Core switches", "Switches
 _UNPLACED = "Switches with no known path to a host"
 _MAX_BLOCKS = 80
 # A cell with several of these states shows the latest in this list.
-_HEALTH = ("ok", "partly", "unread", "info", "down", "affected", "warning", "critical")
+_HEALTH = ("ok", "ignored", "partly", "unread", "info", "down", "affected", "warning", "critical")
 _MAX_INCIDENTS = 12  # More lines would hide the cells.
 
 
@@ -158,9 +158,10 @@ def _health(snapshot: Snapshot) -> Indices:
     health[wiring.node_of[is_read(snapshot)]] = _HEALTH.index("ok")
     unseen = wiring.node_of[snapshot.unseen_ports]
     health[unseen] = np.maximum(health[unseen], _HEALTH.index("partly"))
-    faults = list(ports_at_fault(snapshot.incidents))
-    unfiled = set(snapshot.down_links).difference(port for port, _ in faults)
+    faults, ignored = list(ports_at_fault(snapshot.incidents)), snapshot.ignored.tolist()
+    unfiled = set(snapshot.down_links).difference(ignored, (port for port, _ in faults))
     marks = [(port, "down") for link in unfiled for port in wiring.ends(link)]
+    marks += [(port, "ignored") for port in ignored]
     marks += [(port, "affected") for each in snapshot.incidents for port in _victims(each)]
     for port, incident in faults:
         if not _is_bystander(snapshot, port, incident.lead.subject):

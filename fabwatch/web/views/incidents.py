@@ -84,6 +84,7 @@ def overview(snapshot: Snapshot, query: OverviewQuery) -> dict[str, Any]:
         "switches": int((~wiring.is_host).sum()),
         "links": len(wiring.links),
         "links_read": int(is_read(snapshot)[wiring.links].sum()),
+        "links_ignored": len(snapshot.ignored_links),
         "doubts": monitoring_gaps(snapshot),
         "pricing_failed": "pricing" in snapshot.failed_parts,
         "unpriced": sum(not x.impact.priced for x in urgent if not x.kind.traits.blind_spot),

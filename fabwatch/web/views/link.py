@@ -19,6 +19,7 @@ from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.units import HOUR, iso_time, list_some, plural, rounded
 from fabwatch.web import answers
 from fabwatch.web.routing import Backend
+from fabwatch.web.views.limits import limits
 from fabwatch.web.views.states import is_read, link_state
 
 MAX_INCIDENTS, MAX_BOUNCES = 100, 1000
@@ -50,6 +51,7 @@ def link(
             _end(snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
         ],
+        "rules": list(limits(snapshot.rules, lead)),
         "incidents": incidents,
         "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
         "time": iso_time(now),
@@ -94,6 +96,7 @@ def _end(snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
     lanes = np.where(lanes > 0, lanes, unknown)
     return {
         **answers.port(snapshot, port),
+        "lid": snapshot.addresses.lids.item(port) or None,
         "values": {name: value for name, value in values.items() if value is not None},
         "baseline": {
             "raw_ber": rounded(10 ** value_at(snapshot.log_ber_baseline, port)),

@@ -46,6 +46,7 @@ def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
         return {
             **wiring.ports[port].to_json(),
             "state": link_state(snapshot, port),
+            "ignored": snapshot.rules.ignores((port,)),
             "peer": None if peer == NO_PEER else wiring.ports[peer].to_json(),
             "cable": cable.cable if cable else None,
             **{name: rounded(value_at(column, port), 4) for name, column in columns.items()},

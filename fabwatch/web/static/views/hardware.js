@@ -58,10 +58,10 @@ function renderNode(node, { offset }) {
     node.chassis && `in ${node.chassis}`,
     node.role !== "host" && guid,
   ];
-  const health = ({ incident, state }) =>
+  const health = ({ incident, state, ignored }) =>
     incident
       ? link("incident", incident.id, badge(incident.severity, kindName(incident.kind)))
-      : linkState(state);
+      : linkState(state, ignored);
   const unresolved = { node: name, state: "unresolved" };
   const more =
     node.incidents_total > incidents.length && incidentsLink(`See all ${node.incidents_total}`, unresolved);
@@ -101,7 +101,9 @@ function renderLink(data, { hours }) {
   const open = data.incidents.filter((each) => !each.resolved_at);
   const past = data.incidents.filter((each) => each.resolved_at);
   const onTrial = past.filter(isOnTrial);
-  const clear = data.state === "up" && badge("ok", "No open incident");
+  const clear = data.link.ignored
+    ? badge("unread", "Ignored, so it raises nothing")
+    : data.state === "up" && badge("ok", "No open incident");
   const all = past.length > 0 && incidentsLink("See all", { link: name });
   const warning = (each) =>
     notice(
@@ -130,5 +132,16 @@ function renderLink(data, { hours }) {
       section("Past incidents", past.length ? incidentList(past) : empty("None", NO_PAST), all),
       bouncesSection(data) ?? section("Bounces", empty("None", NO_BOUNCES)),
     ),
+    limitsSection(data.rules.filter((each) => each.source !== "default")),
   ];
+}
+
+function limitsSection(changed) {
+  const columns = [
+    ["Key", (each) => each.key],
+    ["Value", (each) => each.value],
+    ["From", ({ override }) => (override ? `override ${override}` : "the config's rules")],
+  ];
+  const others = muted("The others are the defaults");
+  return changed.length > 0 && section("Limits", table(columns, changed), others);
 }

@@ -161,7 +161,8 @@ function allClear(data, any) {
     return empty(title, `There is no warning on the ${plural(read, "link")} being read.`, "unread");
   }
   const infoNote = any ? " What is listed below is only for information." : "";
-  const text = `There is no warning on the ${plural(read, "link")} being read.${infoNote}`;
+  const ignored = data.links_ignored ? ` The config ignores ${plural(data.links_ignored, "link")}.` : "";
+  const text = `There is no warning on the ${plural(read, "link")} being read.${ignored}${infoNote}`;
   return empty("Nothing needs fixing", text, "ok");
 }
 
