@@ -45,6 +45,7 @@ def ends(plan):
         THEIRS,
         "A-Side Device,A-Side Port,Z-Side Device,Z-Side Port",
         "A-Node Name,A-Port,Z-Node Name,Z-Port",
+        "#StartDevice,StartPort,EndDevice,EndPort",
         "From,From Port,To,To Port",
         "Device A,Termination A,Device B,Termination B",
         "Side A,Termination A,Side B,Termination B",

@@ -20,9 +20,9 @@ COLUMNS: tuple[str, ...] = get_args(_Column)
 REQUIRED, FACTS = COLUMNS[:4], COLUMNS[-6:]
 
 _SIDES = {
-    "a": "a aside sidea aend enda source src from local near terminationa",
+    "a": "a aside sidea aend enda source src from start local near terminationa",
     "b": "b bside sideb bend endb z zside sidez zend endz destination dest dst to target remote"
-    " far peer terminationb",
+    " end far peer terminationb",
 }
 # Each goes before or after a side, as in `Source Device` and `Device A`.
 _OF_A_SIDE = {

@@ -185,9 +185,9 @@ def write_topology(topology: Topology) -> str:
     for _, link, *span in split(topology.links):
         a, b = (nodes.get(port.node) for port in link[:2])
         roles = (x.role if x else PlanRole.OCS for x in (a, b))
-        speed = link.speed_gbps and f"{link.speed_gbps:g}"
+        speed = f"{link.speed_gbps:g}" if link.speed_gbps else None
         details = speed, link.tier, link.medium, link.cable, a and a.rack, b and b.rack
-        start, end, installed = (x and iso_time(x) for x in (*span, link.installed))
+        start, end, installed = (iso_time(x) if x else None for x in (*span, link.installed))
         module = link.module or Module()
         length = f"{module.length_m:.4f} m" if module.length_m else None  # 1.500 reads two ways.
         facts = *module[:3], length, None, installed
