@@ -19,7 +19,9 @@ LABELLED = Topology(
     (Node("h1", Role.HOST, "R7"), Node("leaf", Role.SWITCH), Node("spine", Role.SWITCH)),
     (
         Link(Port("h1", "mlx5_0", GUID, 1), Port("leaf", "1"), cable="C-17"),
-        Link(Port("leaf", "et-0/0/1:2"), Port("spine", "1"), cable="1"),
+        Link(
+            Port("leaf", "et-0/0/1:2"), Port("spine", "1"), cable="1", module=Module(serial="LS9")
+        ),
     ),
 )
 
@@ -83,6 +85,7 @@ def test_a_bad_question_is_explained(stage, path, parameters, status, words):
         ("0300:ab12", "node", "h1"),
         ("c-17", "link", "h1:mlx5_0"),
         ("mt23", "link", "h1:mlx5_0"),
+        ("ls9", "link", "leaf:et-0/0/1:2"),
         ("leaf:et", "link", "leaf:et-0/0/1:2"),
         ("#1", "incident", "1"),
     ],

@@ -102,8 +102,9 @@ def _links(snapshot: Snapshot, text: str, named: Named | None) -> _Matches:
     labels = [(x.cable, link) for link, x in wiring.cables.items() if x.cable]
     for label, link in sorted((x for x in labels if part in x[0].lower()), key=lambda x: len(x[0])):
         found[link] = f"cable {label}"
-    for port, details in list(snapshot.details.items()):
-        if (serial := details.module and details.module.serial) and part in serial.lower():
+    listed = [(link, x.module) for link, x in wiring.cables.items() if x.module]
+    for port, module in (*listed, *((x, y.module) for x, y in list(snapshot.details.items()))):
+        if (serial := module and module.serial) and part in serial.lower():
             found[int(wiring.link_of[port])] = f"module {serial}"
     for link, detail in found.items():
         yield str(wiring.ports[wiring.ends(link)[0]]), wiring.link_name(link), detail
