@@ -8,7 +8,7 @@ TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus eth
 	prometheus-alertmanager prometheus-node-exporter prometheus-snmp-exporter snmpsim mosquitto \
 	chromium gnumeric systemd logrotate rsyslog systemd-journal-remote xz-utils
 
-.PHONY: demo quick test test-programs lint scorecard impact-score action-score fleet-score bench generated lock
+.PHONY: demo quick test test-programs lint scorecard impact-score action-score fleet-score risk-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
@@ -42,6 +42,9 @@ action-score: .venv/.tools
 
 fleet-score: .venv/.tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.fleet_score
+
+risk-score: .venv/.tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.risk_score
 
 bench: .venv/.tools
 	@$(BIN)/python -m compileall -q fabwatch exporters rules

@@ -18,6 +18,7 @@ from fabwatch.cli.fleet import fleet
 from fabwatch.cli.incidents import incidents
 from fabwatch.cli.inspect import inspect
 from fabwatch.cli.reports import job, link, report, what_if
+from fabwatch.cli.risk import risk
 from fabwatch.cli.status import status
 from fabwatch.util.errors import InputError
 
@@ -41,6 +42,7 @@ _COMMANDS: dict[Callable[..., None], str] = {
     job: "Say whether the network killed or slowed a job.",
     report: "Show what a period cost, and a technician's work list.",
     fleet: "Show what fails most, and how many spares to keep.",
+    risk: "List the links that are likely to fail next.",
     what_if: "Say whether links or switches can go down safely now.",
     ack: "Acknowledge an incident.",
     silence: "Mute alerts, or open a maintenance window.",

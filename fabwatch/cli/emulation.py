@@ -17,8 +17,9 @@ from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import DAY, HOUR, duration_text, plural
 
 _HISTORY = 3 * HOUR
-_PAST = 182 * DAY  # Before that history. It has events, and no readings.
+_PAST = 182 * DAY  # Before that history. It has events and daily measures, and no charts.
 _BAD_BATCH = 8  # How many times as often its links fail.
+_PRECURSORS = 0.8  # The share of failures that follow a sign.
 _INTERVAL = 20.0
 _STEPS_PER_POINT = 15  # Storing history and planning in each replayed step would double the wait.
 _MAX_SPEED = 1000
@@ -123,6 +124,7 @@ def _write_past(folder: Path, scenario: Path, end: float, seed: int) -> None:
     """Give the demo months of failures and repairs, with one bad batch of modules."""
     from fabwatch.emulator.modules import module_details
     from fabwatch.emulator.past import EmulatedPast
+    from fabwatch.emulator.past_measures import PastMeasures
     from fabwatch.emulator.scenario import load_scenario
     from fabwatch.emulator.shapes import build_fabric
     from fabwatch.store.emulated import write_past
@@ -133,7 +135,7 @@ def _write_past(folder: Path, scenario: Path, end: float, seed: int) -> None:
     assert module
     bad = {(module.part, module.made): _BAD_BATCH}
     past = EmulatedPast(fabric.wiring, details, end - _PAST, end, seed, bad_batches=bad)
-    write_past(folder, past, "demo")
+    write_past(folder, past, "demo", PastMeasures(past, _PRECURSORS, leads_to_live=True))
 
 
 def emulate(

@@ -21,6 +21,7 @@ from fabwatch.emulator.workload import EmulatedWorkload
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.topology import Link, Port, Topology
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Doubles, Floats
 
 _DARK_DBM = -40.0
@@ -34,11 +35,11 @@ class Emulator:
         # A caller that narrows counters itself names those that it reads, before the first
         # sample. It then gets only those, 64 bits wide.
         self.wanted: Collection[str] | None = None
-        placing, physics, packets, jobs, counters = np.random.default_rng(seed).spawn(5)
+        placing, _, packets, jobs, counters = np.random.default_rng(seed).spawn(5)
         self._workload = EmulatedWorkload(fabric, scenario, start, jobs)
         placer = Placer(fabric, self._workload, scenario.pfc, placing)
         self._faults = list(map(placer.place, scenario.fault))
-        self._physics = LinkPhysics(fabric.wiring, physics)
+        self._physics = link_physics(fabric.wiring, seed)
         self._packets = Packets(fabric, scenario, self._workload, packets)
         self._counters = DeviceCounters(fabric, counters)
         self._elapsed = -scenario.interval
@@ -151,6 +152,11 @@ class Emulator:
         counted.add("link_transitions", ports, 2 * downs + self._was_down[ports] - down[ports])
         self._was_down = down
         return counted
+
+
+def link_physics(wiring: Wiring, seed: int) -> LinkPhysics:
+    """Return the links as an emulator with this seed has them."""
+    return LinkPhysics(wiring, np.random.default_rng(seed).spawn(2)[1])
 
 
 def _as_planned(fabric: EmulatedFabric, scenario: Scenario) -> EmulatedFabric:

@@ -62,6 +62,15 @@ class LinkPhysics:
         self._wander = random.normal(0, _WANDER, ports)
         self._trained = np.zeros(ports)
 
+    def usual(self) -> dict[str, Doubles]:
+        """Return each healthy receiver's levels, without their noise."""
+        sensor = np.where(self._copper, np.nan, 0)
+        return {
+            "log_ber": self._log_ber,
+            "rx_dbm": self._tx_dbm[self._far] - self._path_db + sensor,
+            "celsius": self._celsius + sensor,
+        }
+
     def advance(self, now: Conditions, bits: Doubles) -> Signal:
         random, ports = self._random, len(bits)
         noise = random.standard_normal((2, ports))

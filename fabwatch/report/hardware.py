@@ -19,11 +19,11 @@ from fabwatch.util.units import printable, rounded
 # A cleared incident's advice about running jobs may no longer be true.
 _OUT_OF_DATE = "Ask `fabwatch what-if` first, as jobs may have changed. When it cleared: "
 _NOWHERE = cast(PlaceJson, dict.fromkeys(PlaceJson.__annotations__))
-_PLACE: Final = ("rack", "node", "port", "panel", "vendor", "part", "serial")
+PLACE: Final = ("rack", "node", "port", "panel", "vendor", "part", "serial")
 _CSV_HEADER = (
     *("rank", "incident", "state", "severity", "kind", "since_utc"),
-    *("gpu_hours_lost", "gpus_at_risk", *_PLACE, "action", "cable"),
-    *(f"far_{name}" for name in _PLACE),
+    *("gpu_hours_lost", "gpus_at_risk", *PLACE, "action", "cable"),
+    *(f"far_{name}" for name in PLACE),
     "summary",
 )
 # Of text that starts with a letter, spreadsheets convert only truth values and dates such as MAR1.
@@ -149,7 +149,7 @@ def _places(fault: IncidentJson) -> list[PlaceJson]:
     """Return where to go first, and then the far end if the fault is on one link."""
     ports, (kind, name) = fault["ports"], _target(fault)
     if _is_one_link(fault):
-        return [_place(x) for x in sorted(ports, key=lambda port: link_name([port]) != name)]
+        return [place(x) for x in sorted(ports, key=lambda port: link_name([port]) != name)]
     if kind == "rack":
         return [{**_NOWHERE, "rack": name}]
     if kind in ("room", "fabric", "job", "nodes"):  # No one node is the place to go.
@@ -164,14 +164,14 @@ def _places(fault: IncidentJson) -> list[PlaceJson]:
     if kind in ("module", "board"):  # Their names end with their node's.
         own = [port for port in ports if name.endswith(f" {port['node']}")]
         if own and kind == "module":
-            return [_place(own[0])]
+            return [place(own[0])]
         ports = own or ports
     nodes = Counter((port["node"], port.get("rack")) for port in ports)
     node, rack = nodes.most_common(1)[0][0] if nodes else (None, None)
     return [{**_NOWHERE, "node": node, "rack": rack}]
 
 
-def _place(port: PortJson) -> PlaceJson:
+def place(port: PortJson) -> PlaceJson:
     module = port.get("module", {})
     return {
         "rack": port.get("rack"),
@@ -191,20 +191,20 @@ def work_csv(report: ReportJson) -> str:
     writer.writerow(_CSV_HEADER)
     for rank, item in enumerate(report["work"], 1):
         hours, far = item["gpu_hours_lost"], item["far_end"]
-        words = [*(item["at"][x] for x in _PLACE), item["action"], item["cable"]]
-        words += [*(far[x] if far else None for x in _PLACE), item["summary"]]
+        words = [*(item["at"][x] for x in PLACE), item["action"], item["cable"]]
+        words += [*(far[x] if far else None for x in PLACE), item["summary"]]
         writer.writerow(
             [
                 *(rank, item["incident"], item["state"], item["severity"], item["kind"]),
                 item["since"][:19].replace("T", " "),
                 *(None if hours is None else round(hours, 2), item["gpus_at_risk"]),
-                *map(_as_text, words),
+                *map(as_text, words),
             ]
         )
     return text.getvalue()
 
 
-def _as_text(value: str | None) -> str:
+def as_text(value: str | None) -> str:
     """Add an apostrophe to text that a spreadsheet would convert. Quotes do not prevent that."""
     text = _FORMULA_AFTER_SEMICOLON.sub(";'", printable(value or ""))
     return f"'{text}" if text and (not text[0].isalpha() or _CONVERTED.fullmatch(text)) else text

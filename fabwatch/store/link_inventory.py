@@ -66,6 +66,7 @@ class LinkInventory:
         self._database = database
         self._last_id: int = database.last("id", "links") or 0
         self.ids = np.zeros(0, np.intp)  # By lead port. 0 is a link that has no row yet.
+        self.watched: Indices = np.zeros(0, np.intp)  # Lead ports with an id, in the last step.
         self._hashes = np.zeros(0, np.int64)  # Of each link's record, when it was last compared.
         self._is_pcie = np.zeros(0, np.bool_)
         self._unchecked: Indices = np.zeros(0, np.intp)
@@ -83,7 +84,8 @@ class LinkInventory:
         watched = self._watched(snapshot)
         # The comparison reads the stored rows, which are behind while commits fail.
         rows = [] if self._database.error else list(self._compare(snapshot, watched))
-        return rows + self._count(snapshot.time, self.ids[: len(watched)][watched])
+        self.watched = which(watched & (self.ids[: len(watched)] > 0))
+        return rows + self._count(snapshot.time, self.ids[self.watched])
 
     def unwritten_rows(self) -> list[Row]:
         is_written, self._written_at = self._written_at == self._stepped_at, self._stepped_at
@@ -174,7 +176,6 @@ class LinkInventory:
         since, until, seconds = self._day
         seconds = grown(seconds, self._last_id + 1, 0)
         seconds[ids] += elapsed
-        seconds[0] = 0
         self._day, self._stepped_at = Day(min(since, now), max(until, now), seconds), now
         is_due = abs(now - self._written_at) >= _WRITE_INTERVAL or now - since < _WRITE_INTERVAL
         return rows + (self.unwritten_rows() if is_due else [])

@@ -141,6 +141,8 @@ CREATE INDEX links_by_b ON links (b_identity)
 
 CREATE TABLE link_days (day INTEGER PRIMARY KEY, since REAL, at REAL, seconds BLOB)
 
+CREATE TABLE link_measures (day INTEGER, name TEXT, at REAL, data BLOB, PRIMARY KEY (day, name))
+
 CREATE INDEX events_by_type ON events (type, at)"""
 
 

@@ -23,10 +23,12 @@ from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
 from fabwatch.store.incident_filter import IncidentFilter
 from fabwatch.store.link_inventory import LinkInventory
+from fabwatch.store.link_measures import LinkMeasures
 from fabwatch.util.units import DAY, HOUR, MINUTE, iso_time
 
 KEPT_FOR = 397 * DAY  # 13 months, so that a month can be compared with the same one a year ago.
 _REFRESH_INTERVAL = 5 * MINUTE
+_PRUNED_BY_AGE = "link_events", "runs", "totals", "silences", "links", "link_days", "link_measures"
 
 Document = dict[str, Any]
 _Counts = dict[tuple[str, float], int]  # By link and time, which is a link event's key.
@@ -54,6 +56,7 @@ class Records:
         self.actions = ActionLog(database, self.event_log)
         self.actions_between, self.reader = self.actions.between, database.reader
         self.links = LinkInventory(database)
+        self._measures = LinkMeasures(database, self.links)
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}
 
@@ -66,14 +69,15 @@ class Records:
             known = (*snapshot.resolved, *snapshot.incidents)
             changed |= {each.id: each for each in known if each.id in logged}
         rows = self._incident_rows(now, changed.values())
-        if abs(now - self._refreshed_at) >= _REFRESH_INTERVAL:
-            rows += self.refreshed_rows(snapshot, skip=changed)
         with self._failures.catch("storing the event log"):
             rows += self.event_log.rows_for(now, entries)
         with self._failures.catch("storing link events"):
             rows += self.bounces.rows(now, snapshot.bounces)
         with self._failures.catch("storing the links"):
             rows += self.links.rows_for(snapshot)
+            rows += self._measures.count_bounces(snapshot)
+        if abs(now - self._refreshed_at) >= _REFRESH_INTERVAL:
+            rows += self.refreshed_rows(snapshot, skip=changed)
         rows += self._run_rows(run for run in snapshot.jobs if not run.running and run.job.nodes)
         return rows
 
@@ -85,6 +89,8 @@ class Records:
         with self._failures.catch("storing totals"):
             totals = {"json": json.dumps(snapshot.running_totals())}
             rows.append(Row("totals", {"at": math.ceil(now / HOUR) * HOUR}, totals))
+        with self._failures.catch("storing the links"):
+            rows += self._measures.sample(snapshot)
         return rows + self.links.unwritten_rows()
 
     def put(self, age_limit: float, rows: Iterable[Row]) -> None:
@@ -95,8 +101,9 @@ class Records:
             self._pruned_at, oldest = age_limit, age_limit - KEPT_FOR
             # If the clock went back during an incident, it seems to end before it began.
             self._database.remove_where("incidents", "resolved AND max(at, began_at) < ?", oldest)
-            for table in ("link_events", "runs", "totals", "silences", "links", "link_days"):
+            for table in _PRUNED_BY_AGE:
                 self._database.remove_where(table, "at < ?", oldest)
+            self._measures.thin(age_limit)
             self._database.remove_where("actions", "NOT live AND at < ?", oldest)
             self.event_log.prune(oldest, age_limit)
 

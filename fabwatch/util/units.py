@@ -10,6 +10,7 @@ from functools import lru_cache
 from fabwatch.util.schedule import moment_of, parse_clock, parse_weekday, parse_zone
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
+WEEK = 7 * DAY
 YEAR = 365.25 * DAY
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY}

@@ -13,7 +13,7 @@ from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.records import Records
 from fabwatch.util.errors import InputError
-from fabwatch.web import actions, answers, controls, fitness, fleet, openapi, page, requests
+from fabwatch.web import actions, answers, controls, fitness, fleet, openapi, page, requests, risk
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
@@ -185,6 +185,7 @@ async def _end_silence(
 
 ROUTES.extend(actions.ROUTES)
 ROUTES.extend(fleet.ROUTES)
+ROUTES.extend(risk.ROUTES)
 
 
 @ROUTES.add("Probes", "GET /healthz", "Whether the daemon answers")

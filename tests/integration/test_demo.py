@@ -63,6 +63,23 @@ def test_its_past_has_a_bad_batch_and_its_live_faults_count_too(demo):
     assert "by must be one of batch, part" in wrong.stderr
 
 
+def test_its_model_is_shown_and_agrees_with_each_links_readings(demo):
+    answer = json.loads(fabwatch("risk", "--url", demo.url, "--json").stdout)
+    assert answer["method"] == "model"
+    hours = [each["gpu_hours_at_risk"] for each in answer["links"]]
+    assert len(hours) >= 5
+    assert hours == sorted(hours, reverse=True)
+    for each in answer["links"]:
+        query = urllib.parse.urlencode({"name": each["link"]})
+        link = json.loads(get(f"{demo.url}/api/v1/link?{query}")[1])
+        assert all(x["resolved_at"] for x in link["incidents"])
+        assert not re.search("went down|retrained|FEC", " ".join(each["reasons"]))
+        assert link["incidents"] or "fail" not in " ".join(each["reasons"])
+    assert answer["links"][0]["at"]["serial"] in fabwatch("risk", "--url", demo.url).stdout
+    sheet = fabwatch("risk", "--url", demo.url, "--csv", "-").stdout
+    assert len(sheet.splitlines()) == 1 + len(hours)
+
+
 @pytest.mark.parametrize("query", ["state=shut", "limit=0", "limit=x", "offset=-1", "limit=99999"])
 def test_a_bad_query_is_explained(demo, query):
     status, body = get(f"{demo.url}/api/v1/incidents?{query}")

@@ -147,6 +147,7 @@ def test_every_view_fits_a_phone_in_the_dark(page, demo):
         "/incident/1": "Ports involved",
         "/jobs": "Slowed by the network",
         "/job/moe-train": "The network cost it",
+        "/risk": "A model chose these links",
         "/actions": "Isolate spine",
         "/silences": "New silence",
         "/health": "Alerts go nowhere",

@@ -15,6 +15,7 @@ import * as incidents from "./views/incidents.js";
 import { job, jobs } from "./views/jobs.js";
 import * as map from "./views/map.js";
 import * as overview from "./views/overview.js";
+import * as risk from "./views/risk.js";
 import * as search from "./views/search.js";
 import * as silences from "./views/silences.js";
 
@@ -29,6 +30,7 @@ const VIEWS = {
   jobs,
   job,
   fleet,
+  risk,
   actions,
   silences,
   health,

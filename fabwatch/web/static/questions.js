@@ -5,6 +5,7 @@ import { address, heading } from "./parts.js";
 
 export const QUESTIONS = {
   fleet: "What fails most",
+  risk: "What fails next",
 };
 
 export function questionHeading(current, below, actions) {

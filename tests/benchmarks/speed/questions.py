@@ -13,6 +13,7 @@ import aiohttp
 from fabwatch.daemon.clock import SteadyClock
 from fabwatch.emulator.modules import module_details
 from fabwatch.emulator.past import EmulatedPast
+from fabwatch.emulator.past_measures import PastMeasures
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.store.emulated import write_past
 from fabwatch.store.records import KEPT_FOR
@@ -36,7 +37,7 @@ def _write(folder, rate):
     bad = {(details[0].module.part, details[0].module.made): 3}
     folder.mkdir()
     past = EmulatedPast(fabric.wiring, details, now - KEPT_FOR, now, 0, rate, bad)
-    write_past(folder, past, "default")
+    write_past(folder, past, "default", PastMeasures(past))
     with closing(sqlite3.connect(folder / "fabwatch.db")) as database:
         return database.execute("SELECT count(*) FROM events").fetchone()[0]
 
