@@ -11,9 +11,11 @@ from fabwatch.cli import check
 from fabwatch.cli.actions import actions, drain, isolate, restore, undrain
 from fabwatch.cli.analyze import analyze
 from fabwatch.cli.audit import audit
+from fabwatch.cli.changes import changes
 from fabwatch.cli.controls import ack, repaired, silence
 from fabwatch.cli.daemon import agent, doctor, run
 from fabwatch.cli.emulation import demo, emulate
+from fabwatch.cli.export import export
 from fabwatch.cli.fleet import fleet
 from fabwatch.cli.incidents import incidents
 from fabwatch.cli.inspect import inspect
@@ -41,8 +43,10 @@ _COMMANDS: dict[Callable[..., None], str] = {
     link: "Show one link, or write its evidence for a warranty claim.",
     job: "Say whether the network killed or slowed a job.",
     report: "Show what a period cost, and a technician's work list.",
+    changes: "Show what changed in the fabric, and who did it.",
     fleet: "Show what fails most, and how many spares to keep.",
     risk: "List the links that are likely to fail next.",
+    export: "Write incidents, events, links and jobs as Parquet.",
     what_if: "Say whether links or switches can go down safely now.",
     ack: "Acknowledge an incident.",
     silence: "Mute alerts, or open a maintenance window.",

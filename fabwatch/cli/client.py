@@ -21,6 +21,7 @@ TOKEN_FILE_HELP = (
     "A file with the daemon's token. Default: $FABWATCH_TOKEN_FILE, $FABWATCH_TOKEN, or the"
     " one in the default state folder."
 )
+_PARQUET = "PAR1"  # A whole file begins and ends with this.
 _ERRORS = {400: InputError, 404: NotFoundError}
 
 
@@ -58,6 +59,9 @@ class Client:
     def send(self, method: str, route: str, content: Mapping[str, Any], field: str = "id") -> Any:
         return self._call(method, route, field, json.dumps(content))
 
+    def parquet(self, route: str, query: Iterable[tuple[str, object]]) -> bytes:
+        return bytes(self._call("GET", f"{route}?{urlencode(list(query))}", _PARQUET))
+
     def _call(self, method: str, route: str, field: str, content: str | None = None) -> Any:
         status, body = self._request(method, route, content)
         if status == 401 and not self._token and (token := self._local_token()):
@@ -69,6 +73,8 @@ class Client:
                 f"{self._url} {why}: give the file `token` in its state folder as --token-file or"
                 " FABWATCH_TOKEN_FILE, or set FABWATCH_TOKEN as the demo prints it"
             )
+        if field == _PARQUET and status == 200 and body[:4] == body[-4:] == field.encode():
+            return body
         try:
             answer = json.loads(body)
         except (ValueError, RecursionError):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from fabwatch.model.actions import ActionJson, BreakerJson
+from fabwatch.model.changes import ChangeJson, ChangeType, LatestChangesJson, UnwatchedJson
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.cost import LostMoneyJson
 from fabwatch.model.estimate import RangeJson
@@ -41,7 +42,9 @@ class LogEntryJson(TypedDict):
     after: Annotated[Mapping[str, Any] | None, Doc("The new values.")]
 
 
-class IncidentDetailJson(IncidentJson):
+class IncidentDetailJson(IncidentJson, LatestChangesJson):
+    """Its `changes` are those on its links, from a day before it began until it opened."""
+
     timeline: Annotated[
         list[LogEntryJson] | None,
         Doc("What happened to it, the oldest first. Null if the event log cannot be read."),
@@ -77,6 +80,18 @@ class PageJson(TypedDict):
 
 class IncidentPageJson(PageJson):
     incidents: list[IncidentJson]
+
+
+class ChangePageJson(PageJson):
+    start: Time
+    end: Time
+    summary: str
+    records_begin: Annotated[Time | None, Doc("Before this, changes to the fabric are unknown.")]
+    watched: Annotated[float, Doc("The share of the period, and of its links, that was watched.")]
+    unwatched: Annotated[list[UnwatchedJson], Doc("The gaps since `records_begin`.")]
+    warnings: list[str]
+    counts: Annotated[dict[ChangeType, int], Doc("Of every type, whichever `type` selects.")]
+    changes: Annotated[list[ChangeJson], Doc("The latest first.")]
 
 
 class LinkPageJson(PageJson):
@@ -206,12 +221,12 @@ class MoneyRateJson(TypedDict):
     per_hour: RangeJson
 
 
-class ChangeJson(TypedDict):
+class BeforeAfterJson(TypedDict):
     before: float | None
     after: float | None
 
 
-class OversubscriptionJson(ChangeJson):
+class OversubscriptionJson(BeforeAfterJson):
     switch: str
 
 
@@ -228,7 +243,7 @@ class WhatIfJson(TypedDict):
     hosts_cut_off: list[str]
     adapters_cut_off: list[PortJson]
     oversubscription: OversubscriptionJson | None
-    bisection_gbps: ChangeJson
+    bisection_gbps: BeforeAfterJson
     notes: list[str]
 
 
@@ -273,7 +288,9 @@ class LinkEndJson(PortJson):
 LinkState = Literal["up", "not active", "down", "shut down", "unknown"]
 
 
-class LinkDetailJson(TypedDict):
+class LinkDetailJson(LatestChangesJson):
+    """Its `changes` are those in the range, and since a day before its latest incident."""
+
     link: LinkJson
     state: LinkState
     is_read: Annotated[bool, Doc("Whether a source reports its state or its link downs.")]

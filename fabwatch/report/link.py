@@ -8,6 +8,7 @@ from fabwatch.model.api import LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import CHARTED
 from fabwatch.model.run import BounceJson
 from fabwatch.model.wording import action_rows
+from fabwatch.report.changes import link_change_lines
 from fabwatch.report.text import (
     Line,
     Table,
@@ -243,6 +244,7 @@ def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
     yield from map(Line, left_out(len(incidents), _MAX_INCIDENTS))
     if not incidents:
         yield from heading("It has had no incident.")
+    yield from link_change_lines(answer)
     yield from heading(bounces_text(bounces, hours))
     for bounce in bounces[: -_MAX_BOUNCES - 1 : -1]:
         yield Line(bounce_text(bounce), lead=f"  {minute(bounce['time'])}  ")

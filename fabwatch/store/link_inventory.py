@@ -91,6 +91,16 @@ class LinkInventory:
         is_written, self._written_at = self._written_at == self._stepped_at, self._stepped_at
         return [day_row(self._day)] if self._day and self._last_id and not is_written else []
 
+    def unstored(self, snapshot: Snapshot) -> dict[int, LinkRecord]:
+        """Return the links that have not been watched since the start, by negative numbers."""
+        wiring = snapshot.wiring
+        links = wiring.links[grown(self.ids, len(wiring), 0)[wiring.links] == 0]
+        return {
+            -1 - link: link_record(wiring, snapshot.details, link, speed)
+            for link, speed in zip(links.tolist(), _full_speeds(snapshot, links), strict=True)
+            if wiring.ports[link].type is not PortType.PCIE
+        }
+
     def _watched(self, snapshot: Snapshot) -> Bools:
         """Mark the lead ports of the links that are up, and on which a fault would be reported."""
         wiring = snapshot.wiring

@@ -19,6 +19,7 @@ from fabwatch.model.state_codec import StateCodec, encode
 from fabwatch.model.topology import Port, link_key
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.actions import ActionLog
+from fabwatch.store.changes import ChangeLog
 from fabwatch.store.database import Database, Row
 from fabwatch.store.event_log import EventLog
 from fabwatch.store.incident_filter import IncidentFilter
@@ -55,7 +56,7 @@ class Records:
         self.bounces, self.event_log = LinkEvents(database), EventLog(database)
         self.actions = ActionLog(database, self.event_log)
         self.actions_between, self.reader = self.actions.between, database.reader
-        self.links = LinkInventory(database)
+        self.links, self.changes = LinkInventory(database), ChangeLog(database)
         self._measures = LinkMeasures(database, self.links)
         self._refreshed_at = self._pruned_at = -math.inf
         self._runs: dict[RunKey, object] = {}

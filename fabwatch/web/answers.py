@@ -208,7 +208,8 @@ def incident(snapshot: Snapshot, number: int, records: Records | None = None) ->
 
 
 def incident_detail(snapshot: Snapshot, number: int, records: Records) -> IncidentDetailJson:
-    return {**incident(snapshot, number, records), "timeline": timeline(number, records)}
+    changes = records.changes.before(find_incident(snapshot, number) or number)
+    return {**incident(snapshot, number, records), **changes, "timeline": timeline(number, records)}
 
 
 def timeline(number: int, records: Records) -> list[LogEntryJson] | None:

@@ -55,7 +55,7 @@ class Published:
         self.updated_at = time.monotonic()
         self._stepped.set()
 
-    async def _wait_for_first_step(self) -> None:
+    async def wait_for_first_step(self) -> None:
         """Wait for the first step. Before it, the snapshot lacks the stored incidents."""
         try:
             async with asyncio.timeout(_FIRST_STEP_TIMEOUT):
@@ -88,7 +88,7 @@ class Published:
     ) -> bytes:
         """Call `make` in a thread, and cache its result until the next snapshot."""
         if key not in self._rendered:
-            await self._wait_for_first_step()
+            await self.wait_for_first_step()
             async with self._locks[lane]:
                 cache = self._rendered
                 if (body := cache.get(key)) is None:

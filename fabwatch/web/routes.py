@@ -13,7 +13,19 @@ from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.records import Records
 from fabwatch.util.errors import InputError
-from fabwatch.web import actions, answers, controls, fitness, fleet, openapi, page, requests, risk
+from fabwatch.web import (
+    actions,
+    answers,
+    changes,
+    controls,
+    export,
+    fitness,
+    fleet,
+    openapi,
+    page,
+    requests,
+    risk,
+)
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
@@ -184,8 +196,10 @@ async def _end_silence(
 
 
 ROUTES.extend(actions.ROUTES)
+ROUTES.extend(changes.ROUTES)
 ROUTES.extend(fleet.ROUTES)
 ROUTES.extend(risk.ROUTES)
+ROUTES.extend(export.ROUTES)
 
 
 @ROUTES.add("Probes", "GET /healthz", "Whether the daemon answers")

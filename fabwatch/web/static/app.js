@@ -7,6 +7,8 @@ import { clock, counters, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link, sourcesLink } from "./parts.js";
 import { showStatus } from "./shell.js";
 import * as actions from "./views/actions.js";
+import * as changes from "./views/changes.js";
+import * as tables from "./views/export.js";
 import * as fleet from "./views/fleet.js";
 import { node, oneLink } from "./views/hardware.js";
 import * as health from "./views/health.js";
@@ -29,8 +31,10 @@ const VIEWS = {
   incidents,
   jobs,
   job,
+  changes,
   fleet,
   risk,
+  export: tables,
   actions,
   silences,
   health,

@@ -4,8 +4,10 @@ import { h } from "./dom.js";
 import { address, heading } from "./parts.js";
 
 export const QUESTIONS = {
+  changes: "What changed",
   fleet: "What fails most",
   risk: "What fails next",
+  export: "Export",
 };
 
 export function questionHeading(current, below, actions) {

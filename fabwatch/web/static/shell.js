@@ -22,7 +22,7 @@ export function showStatus(status, failure, stale, view) {
   update(byId("user"), !locked && user.name);
   update(byId("account"), !locked && user.name && account());
   update(byId("fabric"), status?.fabric !== "default" && status?.fabric);
-  update(byId("nav"), tabs(status, Object.hasOwn(QUESTIONS, view) ? "fleet" : (TAB_OF[view] ?? view)));
+  update(byId("nav"), tabs(status, Object.hasOwn(QUESTIONS, view) ? "changes" : (TAB_OF[view] ?? view)));
   update(byId("banners"), !locked && banners(status, failure, stale, when));
   document.body.classList.toggle("outdated", Boolean(stale || (failure && !locked)));
 }
@@ -45,7 +45,7 @@ function tabs(status, current) {
     ["", "Overview", status && status.incidents.critical + status.incidents.warning],
     ["map", "Map"],
     ["jobs", "Jobs"],
-    ["fleet", "Fleet"],
+    ["changes", "Fleet"],
     ["actions", "Actions", status?.proposals],
     ["silences", "Silences", status?.silences],
     ["health", "Sources", failing],

@@ -119,6 +119,7 @@ def one_incident(snapshot: Snapshot, query: IncidentViewQuery, records: Records)
         "link": _link_name(snapshot, cut["ports"]),
         "repairable": bool(live and live.is_repairable),
         "timeline": answers.timeline(number, records),
+        **records.changes.before(live or number),
         "actions": [
             x.to_json()
             for x in snapshot.actions

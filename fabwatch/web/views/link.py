@@ -13,6 +13,8 @@ from fabwatch.model.incident import IncidentJson, incident_key
 from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
+from fabwatch.report.text import seconds
+from fabwatch.store.changes import JUST_BEFORE
 from fabwatch.store.records import Records
 from fabwatch.util.arrays import Doubles, Floats
 from fabwatch.util.errors import InputError, NotFoundError
@@ -37,6 +39,7 @@ def link(
     histories = backend.history.series(ports, start, now)
     stored = records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports]))
     incidents, identities = _incidents(snapshot, ports, stored), {x.identity for x in ports}
+    onsets = [seconds(each["began_at"]) - JUST_BEFORE for each in incidents[:1]]
     numbers = {each["id"] for each in incidents}
     actions = [
         each.to_json()
@@ -54,6 +57,7 @@ def link(
         "rules": list(limits(snapshot.rules, lead)),
         "incidents": incidents,
         "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
+        **records.changes.latest(min([start, *onsets]), now, ports),
         "time": iso_time(now),
         "actions": actions,
         "breaker": snapshot.breaker.to_json(),

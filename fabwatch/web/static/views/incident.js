@@ -45,6 +45,7 @@ import {
   time,
   twoColumns,
 } from "../parts.js";
+import { changesBefore } from "./changes.js";
 import { excerpt } from "./map.js";
 
 const NODES_LISTED = 40;
@@ -88,6 +89,7 @@ export function render({ incident, cable, map, hours }) {
     notices(incident),
     notesSection(incident),
     advice(incident),
+    changesBefore(incident),
     actionsSection(incident),
     cable && cableCard(cable, actAt),
     cable && historySection(cable, hours, incident),
