@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from fabwatch.cli.client import Client
-from fabwatch.cli.options import Json, TokenFile, Url, parsing
+from fabwatch.cli.client import Client, NoAnswerError
+from fabwatch.cli.options import Json, TokenFile, Url, local_text, parsing
 from fabwatch.cli.terminal import print_json, say
 from fabwatch.model.actions import ActionVerb, fabwatch_command
 from fabwatch.model.controls import SilenceJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.report.text import minute
-from fabwatch.util.errors import InputError
-from fabwatch.util.units import list_some, parse_duration
+from fabwatch.util.errors import FabwatchError, InputError
+from fabwatch.util.units import list_some, parse_duration, parse_moment
 
 _MAX_NAMED = 8
 
@@ -73,7 +73,9 @@ def repaired(
 def silence(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(help="An incident's number, or nodes: names, NODE:PORT, lists or patterns."),
+        typer.Argument(
+            help="An incident's number, or nodes, NODE:PORT, cables, racks or patterns."
+        ),
     ] = None,
     duration: Annotated[
         str | None, typer.Option("--for", metavar="TIME", help="Such as 2h. Default: 1h.")
@@ -81,8 +83,17 @@ def silence(
     start: Annotated[
         str | None,
         typer.Option(
-            metavar="TIME", help="Such as 2026-01-31T14:00Z, or 2h from now. Default: now."
+            metavar="TIME",
+            help="Such as 22:00, 'tue 14:00', 2026-01-31T14:00Z, or 2h from now. In UTC, or add a"
+            " zone. Default: now.",
         ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it ends, in place of --for.")
+    ] = None,
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="SCHEDULE", help="Recur, as in 'Tue,Thu 02:00-04:00 Europe/Berlin'."),
     ] = None,
     kind: Annotated[
         list[str] | None, typer.Option("--kind", metavar="KIND", help="Only this kind, as in flap.")
@@ -90,7 +101,12 @@ def silence(
     maintenance: Annotated[
         bool, typer.Option("--maintenance", help="Planned work: no flap history and no cost.")
     ] = False,
-    end: Annotated[int | None, typer.Option(metavar="N", min=0, help="End this silence.")] = None,
+    end: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="End this silence, and its schedule.")
+    ] = None,
+    skip: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="End only this occurrence of a schedule.")
+    ] = None,
     comment: Comment = None,
     by: By = None,
     url: Url = None,
@@ -102,22 +118,35 @@ def silence(
     Example: fabwatch silence leaf07 'gpu[01-04]' --for 2h --maintenance -m "firmware"
     """
     client = Client(url, token_file=token_file)
-    is_new = targets or duration or start or kind or maintenance or comment
-    if end is not None:
-        if is_new:
-            raise InputError("--end takes a silence's number, and no other option but --by")
-        answer = client.send("DELETE", f"silences/{end}", {"by": _author(by)})
+    is_new = targets or duration or start or until or every or kind or maintenance or comment
+    if numbers := [x for x in (end, skip) if x is not None]:
+        if is_new or len(numbers) > 1:
+            flag = "--skip" if end is None else "--end"
+            raise InputError(f"{flag} takes a silence's number, and no other option but --by")
+        ending = {"by": _author(by), "skip": end is None}
+        answer = client.send("DELETE", f"silences/{numbers[0]}", ending)
     elif is_new or by:
-        covers = _covers(targets or [], kind or []) | {"maintenance": maintenance}
+        if duration and (until or every):
+            raise InputError("--for does not go with --until or --every, which give the end")
+        body = _covers(targets or [], kind or []) | remark(by, comment)
+        body |= {"maintenance": maintenance, "starts_at": start, "ends_at": until, "every": every}
         with parsing("--for"):
-            times = {"starts_at": start, "duration": parse_duration(duration or "1h")}
-        answer = client.send("POST", "silences", covers | times | remark(by, comment))
+            body["duration"] = None if until or every else parse_duration(duration or "1h")
+        try:
+            answer = client.send("POST", "silences", body)
+        except NoAnswerError as error:
+            raise FabwatchError(f"{error}. It may have been made: see `fabwatch silence`") from None
     else:
         silences = client.every("silences")
         lines = [line for each in silences for line in _lines(each)] or ["There is no silence."]
         _print_answer({"silences": silences}, as_json, *lines)
         return
-    _print_answer(answer, as_json, *_lines(answer))
+    lines = _lines(answer)
+    if (start or until or every) and (here := local_text(parse_moment(answer["starts_at"], 0))):
+        lines.append(f"  It starts on {here}.")
+    if answer["every"] and answer["state"] == "ended":
+        lines.append(f"  {'Only this occurrence' if end is None else 'Its schedule'} has ended.")
+    _print_answer(answer, as_json, *lines)
 
 
 def _repair_lines(incident: IncidentJson) -> Iterator[str]:
@@ -156,19 +185,27 @@ def _lines(silence: SilenceJson) -> list[str]:
     what = [f"incident #{silence['incident']}"] if silence["incident"] else []
     what += [*silence["nodes"], *silence["kinds"]]
     note = ": ".join(filter(None, (silence["by"], silence["comment"])))
-    heading = (
+    state, starts = silence["state"], minute(silence["starts_at"])
+    when = f"from {starts} to {minute(silence['ends_at'])}"
+    if cancelled := silence["cancelled_at"]:
+        when = f"on {minute(cancelled)}, before its start on {starts}"
+    lines = [
         f"{'Maintenance' if silence['maintenance'] else 'Silence'} {silence['id']},"
-        f" {silence['state']}: {', '.join(what)}, from {minute(silence['starts_at'])} to"
-        f" {minute(silence['ends_at'])}" + (f" ({note})" if note else "")
-    )
+        f" {'cancelled' if cancelled else state}: {', '.join(what)}, {when}"
+        + (f" ({note})" if note else "")
+    ]
+    if silence["repeats"]:
+        until = silence["repeats_until"]
+        lines.append(f"  Repeats {silence['every']}, until {minute(until) if until else 'ended'}.")
+    if covered := [f"#{number}" for number in silence["incidents"]]:
+        lines.append(f"  Covers {', '.join(covered)}.")
     if (worse := silence["came_back_worse"]) is None:
-        is_due = silence["maintenance"] and silence["state"] == "ended"
-        is_due = is_due and silence["starts_at"] < silence["ends_at"]
-        return [heading, *["  Its report comes once its links have been read again."] * is_due]
-    unchecked = silence.get("not_checked") or ()
+        is_due = silence["maintenance"] and state == "ended" and not cancelled
+        return [*lines, *["  Its report comes once its links have been read again."] * is_due]
+    unchecked = silence["not_checked"] or ()
     return [
-        heading,
-        *([f"  Result: {silence['verdict']}."] if silence.get("verdict") else []),
+        *lines,
+        f"  Result: {silence['verdict']}.",
         *(f"  Came back worse: {x}" for x in worse),
         *(f"  Not checked: {x}" for x in unchecked),
         *([] if worse or unchecked else ["  Nothing came back worse."]),

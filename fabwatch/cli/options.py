@@ -48,7 +48,9 @@ def past_time(flag: str, text: str, now: float) -> float:
     with parsing(flag):
         moment = parse_moment(text, now)
     if text.strip()[0].isalpha() or ":" in text[:3]:
-        print(f"{flag} {' '.join(text.split())} is {time_text(moment)}", file=sys.stderr)
+        utc, here = time.strftime("%a %Y-%m-%d %H:%M UTC", time.gmtime(moment)), local_text(moment)
+        said = f"{flag} {' '.join(text.split())} is {utc}"
+        print(f"{said} ({here})" if here else said, file=sys.stderr)
     return moment
 
 
@@ -63,11 +65,10 @@ def time_query(name: str, flag: str, text: str | None) -> list[tuple[str, str]]:
         return [(name, iso_time(past_time(flag, text, time.time())))]
 
 
-def time_text(moment: float) -> str:
-    """Give a time in UTC, and by this host's clock too if that differs."""
-    utc, local = time.gmtime(moment), time.localtime(moment)
-    here = time.strftime(" (%a %H:%M %Z here)", local) if local.tm_gmtoff else ""
-    return time.strftime("%a %Y-%m-%d %H:%M UTC", utc) + here
+def local_text(moment: float) -> str:
+    """Give a time by this host's clock, unless that is UTC."""
+    local = time.localtime(moment)
+    return time.strftime("%a %H:%M %Z here", local) if local.tm_gmtoff else ""
 
 
 def listen_address(text: str | None, default: Address) -> Address:

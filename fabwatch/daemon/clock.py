@@ -103,10 +103,12 @@ def redate_silence(silence: Silence, now: float, change: ClockChange) -> Silence
     if change.undone and silence.holds_at(now) and not silence.moved:
         return replace(silence, report=None)  # A window may have seemed to end.
     if not silence.holds_at(change.was):
-        return silence
+        is_too_late = silence.resumes is not None and now < change.was
+        return (is_too_late and silence.occurrence_from(now)) or silence
     shift = now - change.was
     starts, ends = silence.starts + shift, silence.ends + shift
-    return replace(silence, starts=starts, ends=ends, moved=not change.undone)
+    resumes = silence.resumes and ends
+    return replace(silence, starts=starts, ends=ends, resumes=resumes, moved=not change.undone)
 
 
 def redate_incident(incident: Incident, now: float, change: ClockChange) -> Incident:

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.config.schema import Config
-from fabwatch.daemon.clock import redate_incident, redate_silence
+from fabwatch.daemon.clock import redate_incident
+from fabwatch.daemon.silences import SilenceList
 from fabwatch.daemon.stepper import Stepper
 from fabwatch.delivery.dispatcher import Dispatcher
 from fabwatch.model.actions import Action
 from fabwatch.model.batch import Batch
-from fabwatch.model.controls import Command, Silence, WindowReport
+from fabwatch.model.controls import Command, Silence
 from fabwatch.model.incident import Event
 from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_codec import Checkpointable
@@ -31,10 +32,8 @@ from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.tasks import in_thread
-from fabwatch.util.units import DAY
 from fabwatch.web.routing import ActionRunner
 
-_ENDED_SILENCES_LISTED_FOR = 7 * DAY
 _SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
 _REPORT_TIMEOUT = 25.0  # Seconds. This is less than the page waits for an answer.
 
@@ -72,8 +71,8 @@ class Monitor:
         self.dispatcher = Dispatcher(self._database)
         self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
         self._lock, self._stepped = asyncio.Lock(), asyncio.Event()
-        self._inputs, self._silences = Inputs(), dict[int, Silence]()
-        self._last_silence, self._ports_saved = self.records.last_id("silences"), 0
+        self._inputs, self._silences = Inputs(), SilenceList(self.records)
+        self._ports_saved = 0
         self._had_storage_error = False
         self._fast_forward: Iterator[int] | None = None
         self._inputs_at = clock()
@@ -127,25 +126,21 @@ class Monitor:
         await self._step((), replace(self._inputs, commands=(command,)), must_save=True)
 
     async def add_silence(self, silence: Silence) -> Silence:
-        self._last_silence += 1
-        silence = replace(silence, id=self._last_silence)
-        self.records.event_log.silence_added(self.now(), silence)
-        return await self._set_silence(silence)
+        silence = self._silences.add(self.now(), silence)
+        await self._step((), self._inputs, must_save=silence.maintenance)
+        return self._silences.by_id[silence.id]
 
-    async def end_silence(self, number: int, by: str | None = None) -> Silence:
-        if not (silence := self._silences.get(number)):
-            raise NotFoundError(f"there is no silence {number}")
+    async def end_silence(self, number: int, by: str | None = None, skip: bool = False) -> Silence:
         now = self.now()
-        was_open = silence.maintenance and silence.holds_at(now)
-        if now < silence.ends:
-            self.records.event_log.silence_ended(now, silence, by)
-        await self._set_silence(replace(silence, ends=min(silence.ends, now)))
+        silence = self._silences.end(now, number, by, skip)
+        await self._step((), self._inputs, must_save=silence.maintenance)
+        was_open = silence.maintenance and silence.starts <= silence.ends == now
         with suppress(TimeoutError):  # A window's report needs a sweep from after its end.
             async with asyncio.timeout(min(_REPORT_TIMEOUT, 5 * self._config.interval)):
-                while was_open and not self._silences[number].report:
+                while was_open and not self._silences.by_id[silence.id].report:
                     self._stepped.clear()
                     await self._stepped.wait()
-        return self._silences[number]
+        return self._silences.by_id.get(silence.id, silence)
 
     async def commit(self) -> str | None:
         """Store the rows that are queued. Return why that failed, if it did."""
@@ -201,8 +196,7 @@ class Monitor:
         earliest = min(now, change.was) if change else now
         reopen_within = self._config.rules.incident.reopen_within
         incidents = {x.id: x for x in records.live_incidents(earliest - reopen_within)}
-        silences = {x.id: x for x in records.silences(earliest - _ENDED_SILENCES_LISTED_FOR)}
-        self._silences = silences | self._silences  # A full disk may lack the latest ones.
+        self._silences.restore(now, change)
         if jumped_from is not None:
             incidents |= {x.id: x for x in self._stepper.incidents}
         if change:
@@ -210,20 +204,10 @@ class Monitor:
                 incidents[number] = redate_incident(incident, now, change)
                 if incidents[number] != incident:
                     records.put_incident(now, incidents[number])
-            for number, silence in self._silences.items():
-                self._silences[number] = redate_silence(silence, now, change)
-                if self._silences[number] != silence:
-                    records.put_silence(self._silences[number])
         live = (x for x in incidents.values() if (x.resolved_at or now) <= now + CLOCK_SLACK)
         by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
         records.event_log.load_notes(incidents)
         self._stepper.restore(now, by_end, now - change.was if change and change.undone else 0)
-
-    async def _set_silence(self, silence: Silence) -> Silence:
-        self._silences[silence.id] = silence
-        self.records.put_silence(silence)
-        await self._step((), self._inputs, must_save=silence.maintenance)
-        return self._silences[silence.id]
 
     async def _step(
         self, batches: Sequence[Batch], inputs: Inputs, must_save: bool = False
@@ -252,8 +236,10 @@ class Monitor:
         snapshot, events, rows, ports_read = result
         before, age_limit = self.snapshot, self.checkpoint.age_limit(snapshot.time)
         async with self._database.transaction():
-            windows = list(filter(None, map(self._attach_report, snapshot.window_reports)))
-            self.snapshot = snapshot = replace(snapshot, silences=tuple(self._silences.values()))
+            windows = list(filter(None, map(self._silences.attach, snapshot.window_reports)))
+            self.snapshot = snapshot = replace(
+                snapshot, silences=tuple(self._silences.by_id.values())
+            )
             self.records.put(age_limit, rows)
             with self.failures.catch("routing alerts"):
                 notes = self.records.event_log.notes
@@ -286,14 +272,15 @@ class Monitor:
 
     def _complete_inputs(self, now: float, inputs: Inputs) -> Inputs:
         """Add the silences, the actions, and the failures of the daemon's own parts."""
-        oldest, error = now - _ENDED_SILENCES_LISTED_FOR, self.storage_error
-        self._silences = {x: each for x, each in self._silences.items() if each.ends > oldest}
+        with self.failures.catch("repeating silences"):
+            self._silences.advance(now)
+        error = self.storage_error
         if error and not self._had_storage_error:
             log.error("%s. Detection and alerts go on, but a restart would lose state", error)
         elif self._had_storage_error and not error:
             log.info("state is being written again")
         self._had_storage_error = bool(error)
-        silences = tuple(self._silences.values())
+        silences = tuple(self._silences.by_id.values())
         failures = {**inputs.failures, **self.failures.pop_recent()}
         return replace(
             inputs,
@@ -304,14 +291,6 @@ class Monitor:
             storage_error=error,
             failures=failures,
         )
-
-    def _attach_report(self, report: WindowReport) -> Silence | None:
-        """Store a report on its window and return that, unless it got one before a crash."""
-        if not (window := self._silences.get(report.silence)) or window.report:
-            return None
-        window = self._silences[window.id] = replace(window, report=report)
-        self.records.put_silence(window)
-        return window
 
     async def _save_all(self) -> None:
         if self._stepper.has_stepped:

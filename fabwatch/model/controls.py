@@ -1,14 +1,17 @@
 """Operators' commands to a running daemon: acknowledgements, repairs, silences and maintenance."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Annotated, Literal, NamedTuple, NotRequired
+from typing import Annotated, Literal, NamedTuple, NotRequired, Self
 
 from typing_extensions import TypedDict
 
 from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import Port
+from fabwatch.util.schedule import parse_schedule
 from fabwatch.util.units import duration_text, iso_time, plural
 
 
@@ -102,6 +105,8 @@ class WindowReport(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        if not self.links:
+            return "no link was checked" if self.unchecked else "no link to check"
         counts = {
             "did not come back": self.missing,
             "came back worse": len(self.worse) - self.missing,
@@ -113,7 +118,7 @@ class WindowReport(NamedTuple):
             for text, count in counts.items()
             if count
         ]
-        return "; ".join(parts) or (f"{links} as before" if self.links else "no link to check")
+        return "; ".join(parts) or f"{links} as before"
 
 
 class SilenceJson(TypedDict):
@@ -121,7 +126,13 @@ class SilenceJson(TypedDict):
     state: Literal["pending", "active", "ended"]
     starts_at: Time
     ends_at: Time
+    cancelled_at: Annotated[Time | None, Doc("Set if it was ended before it began.")]
+    every: Annotated[str | None, Doc("The weekly schedule that it is an occurrence of.")]
+    series: Annotated[int | None, Doc("The `id` of the schedule's first occurrence.")]
+    repeats: Annotated[bool, Doc("Whether the schedule goes on after this occurrence.")]
+    repeats_until: Time | None
     incident: int | None
+    incidents: Annotated[list[int], Doc("The open incidents that it covers now.")]
     key: str | None
     kinds: list[Annotated[str, SchemaOf(Kind)]]
     nodes: list[str]
@@ -149,17 +160,38 @@ class Silence:
     report: WindowReport | None = None
     incident: int | None = None  # The incident that `key` was taken from.
     moved: bool = False  # Its times were shifted after a jump of the clock.
+    every: str | None = None  # The weekly schedule that it is an occurrence of.
+    until: float | None = None  # When the schedule ends.
+    series: int | None = None  # The id of the schedule's first occurrence.
+    resumes: float | None = None  # The next occurrence is the first after this, and is yet to come.
+    request: tuple[str, str] | None = None  # The id and a digest of the request that made it.
 
     def holds_at(self, time: float) -> bool:
         return self.starts <= time < self.ends
 
-    def to_json(self, now: float) -> SilenceJson:
+    def occurrence_from(self, time: float) -> Self | None:
+        """Return the rest of the occurrence that holds at `time`, or else the next, if any."""
+        assert self.every
+        schedule, until = parse_schedule(self.every), self.until or math.inf
+        starts, ends = schedule.span_from(time)
+        starts, ends = max(starts, time), min(ends, until)
+        resumes = ends if schedule.span_from(ends)[0] < until and ends < until else None
+        fresh = replace(self, starts=starts, ends=ends, resumes=resumes, report=None, moved=False)
+        return fresh if starts < ends else None
+
+    def to_json(self, now: float, incidents: Iterable[int] = ()) -> SilenceJson:
         return {
             "id": self.id,
             "state": "ended" if now >= self.ends else "pending" if now < self.starts else "active",
             "starts_at": iso_time(self.starts),
-            "ends_at": iso_time(self.ends),
+            "ends_at": iso_time(max(self.starts, self.ends)),
+            "cancelled_at": iso_time(self.ends) if self.ends < self.starts else None,
+            "every": self.every,
+            "series": self.series,
+            "repeats": self.resumes is not None,
+            "repeats_until": iso_time(self.until) if self.until else None,
             "incident": self.incident,
+            "incidents": list(incidents),
             "key": self.key,
             "kinds": list(self.kinds),
             "nodes": list(self.nodes),

@@ -163,6 +163,7 @@ class Incident:
     acknowledged: Remark | None = None
     repair: Repair | None = None
     silenced_until: float | None = None
+    silenced_by: tuple[int, ...] = ()
     unverified: str | None = None  # Why its fault, which no longer shows, may still be there.
     commands: tuple[ShellCommand, ...] = ()
     mitigated: bool = False  # fabwatch has isolated its links.

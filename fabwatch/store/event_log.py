@@ -142,7 +142,7 @@ class EventLog:
         self._database.write(*entry_row(entry))
 
     def silence_added(self, now: float, silence: Silence) -> None:
-        names = "starts", "ends", "kinds", "nodes", "maintenance"
+        names = "starts", "ends", "kinds", "nodes", "maintenance", *["every"] * bool(silence.every)
         entry = LogEntry(
             now,
             EntryType.SILENCE_ADDED,

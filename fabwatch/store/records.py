@@ -112,7 +112,9 @@ class Records:
         self._database.write(*incident_row(now, incident))
 
     def put_silence(self, silence: Silence) -> None:
-        values = {"at": silence.ends, "record": encode(Silence, silence)}
+        # A schedule is loaded again however long the daemon was stopped.
+        at = silence.ends if silence.resumes is None else math.inf
+        values = {"at": at, "record": encode(Silence, silence)}
         self._database.write("silences", {"id": silence.id}, values)
 
     def timeline(self, incident_id: int) -> list[LogEntry]:

@@ -26,6 +26,7 @@ from fabwatch.model.api import (
     SourcePageJson,
     SubnetPageJson,
 )
+from fabwatch.model.controls import Silence, SilenceJson
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.json_types import rounded_known
@@ -130,8 +131,15 @@ def subnets(snapshot: Snapshot, query: ListQuery) -> SubnetPageJson:
     return {"subnets": listed, **page(snapshot, query, len(snapshot.subnets))}
 
 
+def silence(snapshot: Snapshot, silence: Silence, now: float) -> SilenceJson:
+    incidents = snapshot.incidents if silence.holds_at(now) else ()
+    return silence.to_json(now, (x.id for x in incidents if silence.id in x.silenced_by))
+
+
 def silences(snapshot: Snapshot, query: ListQuery) -> SilencePageJson:
-    listed = [each.to_json(snapshot.time) for each in snapshot.silences[::-1][query.rows]]
+    listed = [
+        silence(snapshot, each, snapshot.time) for each in snapshot.silences[::-1][query.rows]
+    ]
     return {"silences": listed, **page(snapshot, query, len(snapshot.silences))}
 
 

@@ -1,9 +1,11 @@
 """Validates writes, and builds their responses. A response says if the write was stored."""
 
 import glob
+import hashlib
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from fabwatch.model.topology import Port
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.hostnames import NodeSelector
+from fabwatch.util.schedule import parse_schedule
 from fabwatch.util.units import DAY, parse_moment
 from fabwatch.web import answers
 from fabwatch.web.requests import AuthorBody, SilenceBody
@@ -23,6 +26,7 @@ from fabwatch.web.routing import Context, Json
 from fabwatch.web.users import Role
 
 MAX_SILENCE = 90 * DAY
+_MAX_SCHEDULE = 3653 * DAY
 _MAX_NAMES = 1000
 
 
@@ -39,8 +43,8 @@ async def run_command(ctx: Context, command: Command) -> Json[WrittenIncidentJso
 
 
 async def silence_response(ctx: Context, silence: Silence, now: float) -> Json[WrittenSilenceJson]:
-    status = _write_status(ctx)
-    return await ctx.json(lambda: {**silence.to_json(now), **status}, "write")
+    snapshot, status = ctx.published.snapshot, _write_status(ctx)
+    return await ctx.json(lambda: {**answers.silence(snapshot, silence, now), **status}, "write")
 
 
 def _write_status(ctx: Context) -> WriteStatusJson:
@@ -67,7 +71,8 @@ def repaired_ports(snapshot: Snapshot, number: int, names: Sequence[str]) -> tup
 
 def new_silence(snapshot: Snapshot, body: SilenceBody, now: float) -> Silence:
     """Validate a request for a silence. The daemon gives the silence its id."""
-    (starts, ends), key = _times(body, now), None
+    silence = _recurring(body, now) if body.every else _single(body, now)
+    key = None
     if body.maintenance and (not body.nodes or body.kinds or body.incident is not None):
         raise InputError("a maintenance window takes nodes, and no incident or kinds")
     if body.incident is not None:
@@ -75,9 +80,17 @@ def new_silence(snapshot: Snapshot, body: SilenceBody, now: float) -> Silence:
     elif not (body.nodes or body.kinds):
         raise InputError("say what to silence: an incident, nodes or kinds")
     nodes, patterns = _targets(snapshot, body.nodes)
-    covers = key, body.kinds, nodes, patterns, body.maintenance
-    return Silence(
-        0, starts, ends, Remark(now, body.by, body.comment), *covers, incident=body.incident
+    digest = hashlib.sha256(repr(body).encode()).hexdigest()
+    return replace(
+        silence,
+        remark=Remark(now, body.by, body.comment),
+        key=key,
+        kinds=body.kinds,
+        nodes=nodes,
+        patterns=patterns,
+        maintenance=body.maintenance,
+        incident=body.incident,
+        request=(body.request_id, digest) if body.request_id else None,
     )
 
 
@@ -114,16 +127,40 @@ def _matches(pattern: str, ordered: list[str]) -> bool:
     return any(map(NodeSelector([pattern], ignore_case=True).matches, ordered[first:end]))
 
 
-def _times(body: SilenceBody, now: float) -> tuple[float, float]:
-    """Return a silence's start and end. A start in the past becomes now, and the end stays."""
+def _single(body: SilenceBody, now: float) -> Silence:
+    """Time a silence that does not recur. A start in the past becomes now, and the end stays."""
     if bool(body.ends_at) == bool(body.duration):
         raise InputError('give one of ends_at and duration, such as "2h": every silence expires')
     requested = _moment(body.starts_at, now, now) if body.starts_at else now
     starts = max(requested, now)
+    if starts > now + MAX_SILENCE:
+        raise InputError("a silence must start and end within 90 days")
     ends = _moment(body.ends_at, now, starts) if body.ends_at else requested + (body.duration or 0)
     if not starts < ends <= now + MAX_SILENCE:
         raise InputError("a silence must end after it starts, in the future, and within 90 days")
-    return starts, ends
+    return Silence(0, starts, ends, Remark(now))
+
+
+def _recurring(body: SilenceBody, now: float) -> Silence:
+    """Time the first occurrence of a schedule."""
+    try:
+        schedule = parse_schedule(body.every or "")
+    except ValueError as error:
+        raise InputError(f"every: {error}") from None
+    if schedule.is_always:
+        raise InputError("that schedule covers the whole week; give hours, as in daily 22:00-06:00")
+    if body.duration:
+        raise InputError("a schedule's hours give its length, as in Tue 02:00-04:00; give no other")
+    starts = max(_moment(body.starts_at, now, now), now) if body.starts_at else now
+    if starts > now + MAX_SILENCE:
+        raise InputError("a schedule must start within 90 days")
+    until = _moment(body.ends_at, now, starts) if body.ends_at else None
+    if until is not None and not starts < until < now + _MAX_SCHEDULE:
+        raise InputError("a schedule must end after it starts, and within 10 years or never")
+    draft = Silence(0, starts, starts, Remark(now), every=str(schedule), until=until)
+    if not (first := draft.occurrence_from(starts)):
+        raise InputError(f"{schedule} does not occur before that end")
+    return first
 
 
 def _moment(text: str, now: float, after: float) -> float:

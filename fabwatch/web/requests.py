@@ -172,6 +172,8 @@ class AuthorBody(Settings):
 class EndSilenceBody(AuthorBody, extra="ignore"):
     """Who ends a silence. Other keys, such as a comment, are ignored."""
 
+    skip: bool = Field(default=False, description="End only this occurrence of a schedule.")
+
 
 class RemarkBody(AuthorBody):
     comment: str | None = Field(default=None, max_length=2000)
@@ -186,7 +188,8 @@ class RepairBody(RemarkBody):
 class SilenceBody(RemarkBody):
     """A silence covers what matches all of the given `incident`, `nodes` and `kinds`.
 
-    Give either `ends_at` or `duration`. It must end within 90 days.
+    Give either `ends_at` or `duration`. It must end within 90 days. With `every`, give no
+    `duration`: `starts_at` and `ends_at` then limit the schedule, which otherwise has no end.
     """
 
     incident: int | None = None
@@ -201,6 +204,12 @@ class SilenceBody(RemarkBody):
     ends_at: str | None = Field(default=None, description=_FUTURE)
     duration: Annotated[Period, Doc(type=["string", "number"])] | None = Field(
         default=None, description='Seconds, or text such as "2h".'
+    )
+    every: _Text | None = Field(
+        default=None, description='A weekly schedule, such as "Tue 02:00-04:00 Europe/Berlin".'
+    )
+    request_id: _Text | None = Field(
+        default=None, description="Any unique text. Sending it again makes no second silence."
     )
 
 

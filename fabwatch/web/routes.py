@@ -29,7 +29,7 @@ from fabwatch.web import (
 from fabwatch.web.published import Lane
 from fabwatch.web.requests import IdQuery, ListQuery
 from fabwatch.web.routing import Context, Json, RouteTable
-from fabwatch.web.views import fabric_map, incidents, link, lists, search, suspects
+from fabwatch.web.views import fabric_map, incidents, link, lists, search, silences, suspects
 
 ROUTES = RouteTable()
 
@@ -191,7 +191,7 @@ async def _add_silence(ctx: Context, body: requests.SilenceBody) -> Json[api.Wri
 async def _end_silence(
     ctx: Context, query: IdQuery, body: requests.EndSilenceBody
 ) -> Json[api.WrittenSilenceJson]:
-    silence = await ctx.backend.end_silence(query.id, controls.author(ctx, body))
+    silence = await ctx.backend.end_silence(query.id, controls.author(ctx, body), body.skip)
     return await controls.silence_response(ctx, silence, ctx.backend.now())
 
 
@@ -256,7 +256,7 @@ ROUTES.add_cached("Page", "GET /api/v1/views/node", "A node's links", lists.node
 ROUTES.add_cached("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts", lists.jobs)
 ROUTES.add_cached("Page", "GET /api/v1/views/actions", "Waiting and current actions", lists.actions)
 ROUTES.add_cached(
-    "Page", "GET /api/v1/views/silences", "Silences with their incidents", lists.silences
+    "Page", "GET /api/v1/views/silences", "Silences with their incidents", silences.silences
 )
 
 

@@ -190,6 +190,8 @@ def test_bad_input(lab, arguments, words):
         (["1", "gpu01"], "one incident, or else nodes"),
         (["--end", "1", "--for", "2h"], "no other option"),
         (["-m", "why"], "say what to silence"),
+        (["gpu01", "--every", "Tue", "--for", "2h"], "--for does not go with"),
+        (["gpu01", "-m", "x" * 2001], "comment: .*at most 2000 characters"),
     ],
 )
 def test_a_bad_silence(lab, arguments, words):
@@ -209,6 +211,17 @@ def test_a_silence_starts_after_a_duration_and_one_that_is_late_keeps_its_end(la
     assert now - 1 <= late_start <= start - 7200 <= time.time() + 1
     assert late_end == now + 3000
     assert end - start == pytest.approx(3600)
+
+
+def test_a_schedule_is_printed_as_understood_and_can_be_skipped_or_ended(lab):
+    asked = "gpu01", "--maintenance", "--start", "tomorrow", "--every", "tuesday 2:00-4:00"
+    first, repeats = run("silence", *asked, *lab.writing).splitlines()[:2]
+    number = re.match(r"Maintenance (\d+), pending: gpu01, from \S+ 02:00 UTC to", first)[1]
+    assert repeats == "  Repeats Tue 02:00-04:00 UTC, until ended."
+    assert "Only this occurrence has ended" in run("silence", "--skip", number, *lab.writing)
+    ended = run("silence", "--end", number, *lab.writing)
+    assert re.match(rf"Maintenance {int(number) + 1}, cancelled: gpu01, on .* before its", ended)
+    assert "Repeats" not in run("silence", *lab.writing)
 
 
 def test_a_watch_into_a_pipe_prints_only_what_changed(lab, capsys):

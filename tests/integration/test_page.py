@@ -134,6 +134,63 @@ def test_a_refused_window_is_explained_and_can_be_put_right(page, demo):
     expect(page.get_by_role("row").filter(has_text="node[126-127]")).to_contain_text("Maintenance")
 
 
+def test_overlapping_silences_say_what_they_cover_and_a_lost_reply_makes_only_one(page, demo):
+    flap = incident_of(demo, "flap")
+    page.goto(f"{demo.url}/#token=wrong")
+    page.get_by_role("link", name="Silences").click()
+    page.get_by_role("button", name="New silence").click()
+    assert "wrong" not in page.evaluate("JSON.stringify(sessionStorage)")
+    page.get_by_label("Token").fill(demo.token)
+    page.get_by_label("Nodes or ports").fill(f"cable {flap['cable']}")
+    page.get_by_label("Comment").fill("x" * 2005)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("The comment is 5 characters too long")
+
+    held = []
+    page.route("**/api/v1/silences", lambda route: held.append(route), times=1)
+    page.get_by_label("Comment").fill("by its label")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    demo.until(lambda: page.title() and held, "the request")
+    held[0].fetch()
+    held[0].abort()
+    expect(page.get_by_role("alert")).to_contain_text("may have been made")
+    assert "ERR_FAILED" in page.errors.pop()
+    page.get_by_role("dialog").get_by_role("button", name="Silence").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    (first,) = (x for x in demo.api("silences") if x["comment"] == "by its label")
+
+    page.get_by_role("button", name="New silence").click()
+    page.get_by_label("Kind").select_option("flap")
+    page.get_by_label("Repeat").fill("daily 00:00-23:59")
+    page.keyboard.press("Enter")
+    recurring = page.get_by_role("row").filter(has_text="Repeats daily 00:00-23:59")
+    expect(recurring).to_contain_text(f"Silence {first['id'] + 1}")
+    page.request.post(
+        f"{demo.url}/api/v1/silences",
+        data={"incident": flap["id"], "duration": "1h"},
+        headers={"Authorization": f"Bearer {demo.token}"},
+    )
+    expect(page.locator("main")).to_contain_text(f"Silence {first['id'] + 2}")
+    recurring.get_by_role("button", name="End").click()
+    page.get_by_role("combobox").select_option("all")
+    page.get_by_role("button", name="End now").click()
+    expect(recurring).to_have_count(0)
+
+    row = page.get_by_role("row").filter(has_text="by its label")
+    expect(row).to_contain_text(f"Covers #{flap['id']}")
+    row.get_by_role("button", name="End").click()
+    expect(page.get_by_role("dialog")).to_contain_text(
+        f"Alerts for #{flap['id']} stay held back by silence {first['id'] + 2}."
+    )
+    page.get_by_role("button", name="Cancel").click()
+    page.screenshot(path="/tmp/fw/s18/silences/list.png")
+    row.get_by_role("link", name=f"cable {flap['cable']}").click()
+    expect(page.locator("main")).to_contain_text(f"Cable {flap['cable']}")
+
+
 def test_every_view_fits_a_phone_in_the_dark(page, demo):
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme="dark")

@@ -21,6 +21,8 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.hostnames import NodeSelector
 
+_MISSED = "fabwatch was stopped, or took no reading, from the start of the window to its end"
+
 
 class Silences:
     """Finds which links and incidents the silences cover."""
@@ -28,6 +30,7 @@ class Silences:
     def __init__(self) -> None:
         self.active: list[Silence] = []
         self.ends: dict[int, float] = {}
+        self.unreported: list[int] = []  # The windows that have ended, and have no report yet.
         self._wiring: Wiring | None = None
         self.ports: dict[int, Bools] = {}  # By silence, the ports that it covers.
 
@@ -36,24 +39,28 @@ class Silences:
         known = self.ports if wiring is self._wiring else {}
         self.active, self._wiring = [each for each in silences if each.holds_at(now)], wiring
         self.ends = {each.id: each.ends for each in silences}
+        self.unreported = [
+            x.id for x in silences if x.maintenance and not x.report and x.starts < x.ends <= now
+        ]
         self.ports = {
             each.id: known[each.id] if each.id in known else covered(wiring, each.patterns)
             for each in self.active
             if each.patterns
         }
 
-    def until(self, key: str, lead: Finding) -> float | None:
-        """Return when an incident's silence ends. A silence must cover all of its links."""
+    def covering(self, key: str, lead: Finding) -> list[Silence]:
+        """Return the silences of an incident. A silence must cover all of its links."""
+        if not self.active:
+            return []
         ports, cut_off = list(lead.scope), list(lead.cut_off)
-        ends = [
-            each.ends
+        return [
+            each
             for each in self.active
             if each.key in (None, key)
             and (not each.kinds or lead.kind in each.kinds)
             and (not each.patterns or (ports and self.ports[each.id][ports].all()))
             and (not (each.maintenance and each.patterns) or self.ports[each.id][cut_off].all())
         ]
-        return max(ends, default=None)
 
 
 def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
@@ -85,6 +92,7 @@ class Maintenance(PortArrays):
         self._began: dict[int, float] = {}  # By window.
         self._before: dict[int, dict[int, Condition]] = {}  # By window, then by port.
         self._peers: dict[int, dict[int, int]] = {}
+        self._reported: set[int] = set()
         self._any_worked_on = False
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -122,6 +130,10 @@ class Maintenance(PortArrays):
                 reports.append(self._report(now, over, ended, readings))
                 for known in (self._before, self._peers, self._began):
                     known.pop(over, None)
+        reported = self._reported.union(report.silence for report in reports)
+        missed = (x for x in silences.unreported if x not in self._before and x not in reported)
+        reports += (WindowReport(window, 0, (), unchecked=(_MISSED,)) for window in missed)
+        self._reported = set(silences.unreported) - self._before.keys()
         return reports
 
     def suppress_until(self, ports: Indices, until: float) -> None:

@@ -321,6 +321,7 @@ class IncidentTracker(Part):
             impact = before.impact.with_totals(impact)  # Keep naming the jobs while it clears.
         is_ongoing = unverified or any(x.kind is lead.kind for x in record.live)
         is_ongoing = is_ongoing or record.is_mitigated
+        covering = silences.covering(record.key, lead)
         record.incident = Incident(
             id=record.id,
             key=record.key,
@@ -336,7 +337,8 @@ class IncidentTracker(Part):
             # An acknowledgement lasts until the incident escalates.
             acknowledged=before.acknowledged if before and severity is was else None,
             repair=before.repair if before else None,
-            silenced_until=silences.until(record.key, lead) if silences.active else None,
+            silenced_until=max((each.ends for each in covering), default=None),
+            silenced_by=tuple(each.id for each in covering),
             cleared_at=None if is_ongoing else (before and before.cleared_at) or now,
             impact=impact,
             unverified=unverified,

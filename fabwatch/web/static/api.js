@@ -32,7 +32,8 @@ export function remembered(name) {
   };
 }
 
-export const token = remembered("token");
+// A token that the daemon refuses is forgotten.
+export const token = { ...remembered("token"), wasRefused: false };
 
 // Whom the daemon takes this tab for, by its token or a proxy's word. Both are null for no one.
 export const user = { name: null, role: null };
@@ -47,7 +48,8 @@ export const get = (path, parameters = {}) => send("GET", path + query(parameter
 export async function send(method, path, body) {
   const headers = body ? { "Content-Type": "application/json" } : {};
   // A header cannot hold other characters, and no token has them.
-  if (token.get()) headers.Authorization = `Bearer ${token.get().replace(/[^ -~]/g, "?")}`;
+  const sent = token.get();
+  if (sent) headers.Authorization = `Bearer ${sent.replace(/[^ -~]/g, "?")}`;
   let reply, answer;
   try {
     const signal = AbortSignal.timeout(TIMEOUT);
@@ -58,6 +60,11 @@ export async function send(method, path, body) {
       ? `The daemon, or a proxy in front of it, sent no data (HTTP ${reply.status}).`
       : "";
     throw new ApiError(why || "The daemon cannot be reached.", 0);
+  }
+  const isUnknown = reply.status === 401 || (path === "whoami" && reply.ok && !answer.name);
+  if (sent && sent === token.get()) {
+    token.wasRefused = isUnknown;
+    if (isUnknown) token.set("");
   }
   if (!reply.ok) throw new ApiError(answer.error ?? `HTTP ${reply.status}`, reply.status, answer);
   return answer;

@@ -3,7 +3,7 @@
 import { get, remembered, send, token, user } from "./api.js";
 import { h, update } from "./dom.js";
 import { estimate, few, kindName, kinds, percent, plural, sentence } from "./format.js";
-import { badge, bullets, button, field, muted, notice } from "./parts.js";
+import { badge, bullets, button, field, folded, muted, notice } from "./parts.js";
 
 const LENGTHS = {
   "1h": "1 hour",
@@ -20,12 +20,14 @@ const VERDICTS = {
   unsafe: ["critical", "Not safe now"],
 };
 const TOAST_DURATION = 5000;
+const MAX_LENGTHS = { comment: 2000, by: 200 }; // A field's maxlength would cut a paste in silence.
 
 const author = remembered("author");
 let toastTimer;
 
 const SHARED = "token"; // The name of whoever holds the daemon's own token.
 const WRONG_TOKEN = "The daemon did not accept the token.";
+const MAY_BE_SAVED = "The change may have been made all the same.";
 const WHERE_IS_THE_TOKEN =
   "Use your own, or the one in the file named token in the daemon's state folder. This tab keeps it until it is closed.";
 
@@ -51,7 +53,7 @@ export function signInForm() {
     { onsubmit },
     h("h1", "This daemon needs a token"),
     tokenField(WHERE_IS_THE_TOKEN),
-    h("div", { key: "problem", role: "alert" }, token.get() && notice("critical", WRONG_TOKEN)),
+    h("div", { key: "problem", role: "alert" }, token.wasRefused && notice("critical", WRONG_TOKEN)),
     h("button.primary", "Continue"),
   );
 }
@@ -59,10 +61,10 @@ export function signInForm() {
 const durationField = () => field("For", select("duration", LENGTHS, "2h"));
 export const authorField = () =>
   (user.name ?? SHARED) === SHARED &&
-  field("Your name", h("input", { name: "by", maxlength: 200, value: author.get() }));
+  field("Your name", h("input", { name: "by", value: author.get() }));
 
 export const remark = () => [
-  field("Comment", h("input", { name: "comment", maxlength: 2000, autocomplete: "off" })),
+  field("Comment", h("input", { name: "comment", autocomplete: "off" })),
   authorField(),
 ];
 
@@ -85,7 +87,14 @@ export const changeButton = (...parts) => user.role !== "viewer" && button(...pa
  */
 export function ask({ title, text, fields = [], verb, done, submit }) {
   const [credentials, problem] = [h("div"), h("div", { role: "alert" })];
-  const confirm = h("button.primary", verb);
+  const [confirm, cancel] = [h("button.primary", verb), closer("Cancel")];
+  // A request cannot be taken back, so the form stays until it is answered.
+  const holdOpen = (event) => event.key === "Escape" && event.preventDefault();
+  function setBusy(isBusy) {
+    confirm.disabled = cancel.disabled = isBusy;
+    dialog.setAttribute("closedby", isBusy ? "none" : "closerequest");
+    (isBusy ? addEventListener : removeEventListener)("keydown", holdOpen);
+  }
   const askForToken = () =>
     update(credentials, tokenField(`A change needs a token. ${WHERE_IS_THE_TOKEN}`));
   if (!user.name) askForToken();
@@ -94,9 +103,14 @@ export function ask({ title, text, fields = [], verb, done, submit }) {
     event.preventDefault();
     const filled = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
     const { token: typed, ...values } = Object.fromEntries(filled.filter(([, value]) => value));
+    for (const [name, most] of Object.entries(MAX_LENGTHS)) {
+      const over = [...(values[name] ?? "")].length - most;
+      const text = `The ${name === "by" ? "name" : name} is ${plural(over, "character")} too long.`;
+      if (over > 0) return update(problem, notice("critical", text));
+    }
     if (typed) token.set(typed);
     if (values.by) author.set(values.by);
-    confirm.disabled = true;
+    setBusy(true);
     try {
       const answer = await submit(values);
       update(problem);
@@ -108,12 +122,13 @@ export function ask({ title, text, fields = [], verb, done, submit }) {
     } catch (error) {
       const refused = error.status === 401;
       if (refused) askForToken();
-      update(problem, notice("critical", refused ? WRONG_TOKEN : sentence(error.message)));
+      const doubt = error.status === 0 && ` ${MAY_BE_SAVED}`;
+      update(problem, notice("critical", refused ? WRONG_TOKEN : sentence(error.message), doubt));
     }
-    confirm.disabled = false;
+    setBusy(false);
   }
 
-  const actions = h("div.actions", closer("Cancel"), confirm);
+  const actions = h("div.actions", cancel, confirm);
   const dialog = open(
     title,
     h("form", { onsubmit }, text && h("p.muted", text), fields, credentials, problem, actions),
@@ -182,15 +197,29 @@ const markRepaired = (incident, link) =>
       send("POST", `incidents/${incident.id}/repaired`, { ...values, links: link && [link] }),
   });
 
-const silenceIncident = (incident) =>
+/** Returns a function that saves one silence, however often it is called. */
+function silenceSaver() {
+  const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  return (body) => send("POST", "silences", { ...body, request_id: id });
+}
+
+function silenceIncident(incident) {
+  const save = silenceSaver();
   ask({
     title: `Silence incident ${incident.id}`,
     text: "No alerts are sent for it until the silence ends. fabwatch still shows it, and counts its cost.",
     fields: [durationField(), remark()],
     verb: "Silence",
     done: "Silenced.",
-    submit: (values) => send("POST", "silences", { ...values, incident: incident.id }),
+    submit: (values) => save({ ...values, incident: incident.id }),
   });
+}
+
+/** Adds the browser's time zone to a schedule that names none, since the page's times are local. */
+const withZone = (schedule) =>
+  /\/|utc$/i.test(schedule)
+    ? schedule
+    : `${schedule} ${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
 
 /** Opens the form for a maintenance window, or for a silence of nodes or of a kind. */
 export function silenceNodes(maintenance, name = "") {
@@ -203,6 +232,11 @@ export function silenceNodes(maintenance, name = "") {
   });
   const startInput = h("input", { name: "from", type: "datetime-local" });
   const start = field("From", startInput, "Leave it empty to start now.");
+  const [length, save] = [durationField(), silenceSaver()];
+  const schedule = h("input", { name: "every", autocomplete: "off", spellcheck: "false" });
+  schedule.addEventListener("input", () => {
+    length.querySelector("select").disabled = Boolean(schedule.value.trim());
+  });
   const labels = Object.keys(kinds).map((kind) => [kind, kindName(kind)]);
   ask({
     title: maintenance ? "Plan a maintenance window" : "New silence",
@@ -210,44 +244,76 @@ export function silenceNodes(maintenance, name = "") {
       ? "Work on these links pages no one and is not counted as loss. At the end, fabwatch says which links came back worse."
       : "No alerts are sent for what matches, until the silence ends. fabwatch still shows it, and counts its cost.",
     fields: [
-      field("Nodes or ports", nodes, "Separated by spaces, such as leaf07 node[001-016] spine*:12"),
+      field(
+        "Nodes or ports",
+        nodes,
+        "Or racks and cables. Separated by spaces, such as leaf07 node[001-016] spine*:12 N03",
+      ),
       !maintenance && field("Kind", select("kind", { "": "Any", ...Object.fromEntries(labels) })),
-      h("div.pair", start, durationField()),
+      h("div.pair", start, length),
+      field("Repeat", schedule, "Such as Tue,Thu 02:00-04:00 or daily 22:00-06:00. Empty for once."),
       remark(),
     ],
     verb: maintenance ? "Plan window" : "Silence",
-    done: maintenance ? "The window is planned." : "Silenced.",
-    submit: ({ nodes: typed, kind, from, ...others }) =>
-      send("POST", "silences", {
+    done: maintenance ? "The window is planned." : "The silence is saved.",
+    submit: ({ nodes: typed, kind, from, every, ...others }) =>
+      save({
         ...others,
         maintenance,
-        nodes: typed === name ? [name] : (typed?.split(/\s+/) ?? []), // A switch's name can hold spaces.
+        nodes: typed ? [typed] : [], // The daemon splits it, since a name can hold spaces.
+        every: every && withZone(every),
         kinds: kind ? [kind] : [],
         starts_at: from && new Date(from).toISOString(),
       }),
   });
 }
 
-export const endSilence = (silence) =>
+/** Says which alerts are sent again when a silence ends, and which are not. */
+function afterEnd({ id, state, incidents }) {
+  if (state === "pending") return "It has not begun, so nothing changes now.";
+  const held = incidents.filter((each) => each.silenced_by.length > 1);
+  const freed = incidents.filter((each) => !held.includes(each));
+  const others = new Set(held.flatMap((each) => each.silenced_by).filter((x) => x !== id));
+  const names = (listed) => few(listed.map((each) => `#${each.id}`));
+  return [
+    freed.length > 0 && `Alerts for ${names(freed)} are sent again. `,
+    held.length > 0 &&
+      `Alerts for ${names(held)} stay held back by ${few([...others].map((x) => `silence ${x}`))}. `,
+    "New faults alert unless another silence covers them.",
+  ];
+}
+
+export function endSilence(silence) {
+  const scopes = { skip: "Only this time", all: "This time and all later ones" };
+  const isPending = silence.state === "pending";
   ask({
     title: `End ${silence.maintenance ? "maintenance window" : "silence"} ${silence.id}`,
-    text: "Alerts for what it covers are sent again.",
-    fields: authorField(),
+    text: afterEnd(silence),
+    fields: [silence.repeats && field("End", select("scope", scopes)), authorField()],
     verb: "End now",
-    done: "Ended.",
-    submit: (values) => send("DELETE", `silences/${silence.id}`, values),
+    done: isPending ? "Cancelled." : "Ended.",
+    submit: ({ scope, by }) =>
+      send("DELETE", `silences/${silence.id}`, { by, skip: scope === "skip" }),
   });
+}
 
-export async function whatIf(target) {
+/** `type` is "node" or "port", in case a rack or a cable has the same name. */
+export async function whatIf(name, type = "port") {
   const body = h("div.answer", { "aria-live": "polite" }, muted("Working it out…"));
-  open(`If ${target} were taken down now`, body, h("div.actions", closer("Close")));
+  open(`If ${name} were taken down now`, body, h("div.actions", closer("Close")));
   try {
-    const { verdict, reasons, jobs, notes, links } = await get("what-if", { target });
-    const slowed = jobs.filter((job) => !job.aborted).slice(0, 10); // The reasons name the others.
-    const loss = (job) =>
-      `${job.job} (${plural(job.gpus, "GPU")}) would lose ${estimate(job.utilization_loss, percent)}.`;
-    const summary = h("p.line", badge(...VERDICTS[verdict]), muted(plural(links, "link")));
-    update(body, summary, bullets([...reasons.map(sentence), ...slowed.map(loss), ...notes]));
+    const answer = await get("what-if", { target: `${type} ${name}` });
+    const { verdict, reasons, jobs, notes, links, hosts_cut_off: hosts } = answer;
+    const fate = ({ job, gpus, aborted, utilization_loss: loss }) =>
+      `${job} (${plural(gpus, "GPU")}) would ${aborted ? "abort" : `lose ${estimate(loss, percent)}`}.`;
+    update(
+      body,
+      h("p.line", badge(...VERDICTS[verdict]), muted(plural(links, "link"))),
+      bullets([...reasons.map(sentence), ...notes]),
+      jobs.length > 0 && folded(jobs.map(fate), 10, bullets, "job"),
+      hosts.length > 0 &&
+        h("details", h("summary", `${plural(hosts.length, "host")} cut off`), bullets(hosts)),
+    );
   } catch (error) {
     update(body, notice("critical", sentence(error.message)));
   }

@@ -84,18 +84,6 @@ def jobs(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
     }
 
 
-def silences(snapshot: Snapshot, query: PageQuery) -> dict[str, Any]:
-    """List silences, the ended ones last. Each names its incident, if that is still in memory."""
-    about = {each.key: each for each in (*reversed(snapshot.resolved), *snapshot.incidents)}
-    ordered = sorted(snapshot.silences, key=lambda x: (x.ends <= snapshot.time, -x.id))
-    rows = []
-    for silence in ordered[query.rows]:
-        incident = about.get(silence.key or "")
-        named = incident and {"id": incident.id, "title": title(incident)}
-        rows.append(silence.to_json(snapshot.time) | {"incident": named})
-    return {"silences": rows, "total": len(ordered)}
-
-
 def actions(snapshot: Snapshot) -> dict[str, Any]:
     """List the actions that are in effect, and those that wait: the blocked ones last."""
     waiting = [x for x in snapshot.actions if x.is_waiting]

@@ -84,7 +84,7 @@ function renderNode(node, { offset }) {
         linkButton("Show on the map", address("map", undefined, { node: name })),
         linkButton("Past incidents", address("incidents", undefined, { node: name })),
         changeButton("Plan maintenance", () => silenceNodes(true, name)),
-        button("Safe to take down?", () => whatIf(name)),
+        button("Safe to take down?", () => whatIf(name, "node")),
       ],
     }),
     incidents.length > 0 && section("Incidents", incidentList(incidents), more),
