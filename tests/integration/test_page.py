@@ -186,7 +186,6 @@ def test_overlapping_silences_say_what_they_cover_and_a_lost_reply_makes_only_on
         f"Alerts for #{flap['id']} stay held back by silence {first['id'] + 2}."
     )
     page.get_by_role("button", name="Cancel").click()
-    page.screenshot(path="/tmp/fw/s18/silences/list.png")
     row.get_by_role("link", name=f"cable {flap['cable']}").click()
     expect(page.locator("main")).to_contain_text(f"Cable {flap['cable']}")
 
