@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fabwatch.model.controls import Remark, Silence, WindowReport
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
@@ -258,4 +259,25 @@ def test_a_log_line_shows_as_text_in_the_evidence_and_the_timeline(page, tmp_pat
         expect(timeline).to_contain_text(MARKUP)
         assert page.text_content("main").count(MARKUP) == 2
         assert page.locator("main img").count() == 0
+        page.close()
+
+
+def test_a_long_report_and_a_long_list_of_jobs_have_a_way_to_the_rest(page, tmp_path):
+    jobs = tuple(job(f"job-{x}", (f"h{x}", f"h{x + 14}"), 16) for x in range(1, 15))
+    report = WindowReport(1, 30, tuple(f"link-{x} is down" for x in range(1, 28)), 27)
+    window = Silence(1, START - 60, START, Remark(START), nodes=("l0",), maintenance=True)
+    rig = Rig(hosts=28, rails=1, jobs=jobs)
+    rig.inputs["silences"] = (
+        replace(window, report=report),
+        replace(window, id=2, starts=START + DAY),
+    )
+    with Stage(tmp_path, rig.step(2).snapshot) as stage:
+        page.goto(f"{stage.url}/#/silences")
+        expect(page.get_by_role("row").filter(has_text="window 2")).to_contain_text("Cancelled")
+        page.get_by_text("7 more links").click()
+        expect(page.get_by_text("link-27 is down")).to_be_visible()
+        page.get_by_role("link", name="l0").first.click()
+        page.get_by_role("button", name="Safe to take down?").click()
+        page.get_by_text("4 more jobs").click()
+        expect(page.get_by_role("listitem").filter(has_text="GPUs) would")).to_have_count(14)
         page.close()
