@@ -477,3 +477,12 @@ async def test_a_job_that_fails_on_an_isolated_link_is_not_cleared(start, disabl
     site.rig.jobs = (job(start=began, end=site.rig.now + 1, outcome=Outcome.FAILED),)
     await site.step(2)
     assert site.snapshot.jobs[0].verdict.blame != "no_evidence"
+
+
+async def test_an_action_takes_the_names_that_are_printed(start):
+    site = await start()
+    asked = ("isolate", "link l0:51 <-> s1:1"), ("drain", "host H1")
+    targets = [(await site.ask(*each, dry_run=True)).action.target for each in asked]
+    assert targets == ["s1:1", "h1"]
+    with pytest.raises(InputError, match="h1:mlx5_0 is a port; drain takes a host"):
+        await site.ask("drain", "h1:mlx5_0")

@@ -11,7 +11,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.errors import NotFoundError
 from fabwatch.util.units import rounded
 from fabwatch.web.requests import NodeQuery, PageQuery
-from fabwatch.web.views.incidents import brief, ports_at_fault, title
+from fabwatch.web.views.incidents import brief, ports_at_fault
 from fabwatch.web.views.link import value_at
 from fabwatch.web.views.states import link_state, measures
 
