@@ -298,6 +298,7 @@ class LinkDetailJson(LatestChangesJson):
     rules: Annotated[list[RuleJson], Doc("Each limit that can differ by link.")]
     incidents: Annotated[list[IncidentJson], Doc("The latest 100, the latest first.")]
     bounces: Annotated[list[BounceJson], Doc("The latest 1,000 in the range, the oldest first.")]
+    earlier_downs: Annotated[int, Doc("In the range, and left out of `bounces`.")]
     time: Time
     actions: Annotated[list[ActionJson], Doc("Its own and its incidents', waiting or in effect.")]
     breaker: BreakerJson

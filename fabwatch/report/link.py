@@ -206,11 +206,16 @@ def bounce_text(bounce: BounceJson) -> str:
     return plural(bounce["times"], "down") + why
 
 
-def bounces_text(bounces: Sequence[BounceJson], hours: float) -> str:
+def bounces_text(answer: LinkDetailJson, hours: float) -> str:
+    bounces, earlier = answer["bounces"], answer["earlier_downs"]
     downs = sum(each["times"] for each in bounces)
     explained = sum(each["times"] for each in bounces if each["explained"])
     why = f", {explained:,} of them in a restart, shutdown or maintenance" if explained else ""
-    often = f"It went down {plural(downs, 'time')}" if downs else "It was not seen to go down"
+    if earlier:
+        why = f"; only the latest {downs:,} are listed{why}"
+    often = (
+        f"It went down {plural(downs + earlier, 'time')}" if downs else "It was not seen to go down"
+    )
     return f"{often} in the last {hours:g} h{why}."
 
 
@@ -241,11 +246,11 @@ def link_lines(answer: LinkDetailJson, hours: float) -> Iterator[Line]:
     incidents, bounces = answer["incidents"], answer["bounces"]
     for incident in shown:
         yield from incident_lines(incident, actions=actions)
-    yield from map(Line, left_out(len(incidents), _MAX_INCIDENTS))
+    yield from map(Line, left_out(len(incidents), _MAX_INCIDENTS, "`fabwatch incidents --link`"))
     if not incidents:
         yield from heading("It has had no incident.")
     yield from link_change_lines(answer)
-    yield from heading(bounces_text(bounces, hours))
+    yield from heading(bounces_text(answer, hours))
     for bounce in bounces[: -_MAX_BOUNCES - 1 : -1]:
         yield Line(bounce_text(bounce), lead=f"  {minute(bounce['time'])}  ")
     yield from indented(left_out(len(bounces), _MAX_BOUNCES))

@@ -41,7 +41,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
     return document(
         f"Link evidence: {link_name(ends)}",
         f"{span_text(*map(iso_time, window))}, as recorded by fabwatch",
-        tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(bounces, hours)}"),
+        tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(answer, hours)}"),
         section("Hardware", _hardware(ends), notes([_MODULES_NOTE])),
         tag("div.beside.measures", (section(link_name([end]), _measures(end)) for end in ends)),
         section(

@@ -73,6 +73,8 @@ def _costliest(incidents: list[IncidentJson]) -> Iterator[Line]:
     for each in costly:
         hours = amount(each["impact"]["gpu_hours_lost"]["expected"])
         yield Line(f"#{each['id']} {each['summary']}", "", f"  {hours:>7}  ", "")
+    if costly and len(incidents) > len(costly):
+        yield from indented(["For the others, use `fabwatch incidents --since`."], "dim")
 
 
 def _work(items: list[WorkItemJson]) -> Iterator[Line]:

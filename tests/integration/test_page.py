@@ -59,6 +59,7 @@ def test_from_the_overview_to_the_costliest_link_through_its_chart_to_a_silence(
 
     first.get_by_role("link", name="See the evidence").click()
     expect(page.locator(".cable")).to_contain_text(f"Cable {costliest['cable']}")
+    assert page.get_by_role("button", name="Mark repaired").count() == 0  # It is congestion.
     assert page.locator(".wires .critical").count() == 1
     assert page.locator(".wires .stalled").count() > 20
 

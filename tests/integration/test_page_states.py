@@ -213,6 +213,30 @@ def test_a_subnet_with_no_master_has_a_banner_and_failed_pricing_no_figures(page
         page.close()
 
 
+def test_a_shared_fault_names_its_first_cable_and_long_lists_unfold(page, tmp_path):
+    hosts = ("h1", *(f"x{number}" for number in range(519)))
+    rig = Rig(jobs=(job(nodes=hosts),)).step()
+    for number in "123":
+        rig.set_link(f"l0:{number}", **HALF)
+    with Stage(tmp_path, rig.step(3).snapshot) as stage:
+        page.goto(stage.url)
+        expect(page.get_by_role("article")).to_contain_text("First cableh1:mlx5_0")
+        visit(page, "/job/train")
+        page.get_by_text("8 more hosts").click()
+        expect(page.locator("details .names a:visible")).to_have_count(8)
+        visit(page, "/search?q=flapping")
+        expect(page.locator("main")).to_contain_text("Nothing matches")
+        rig.bounce("h4:mlx5_3", 2)
+        stage.published.update(rig.step(3).snapshot)
+        page.get_by_role("searchbox").press("Enter")
+        expect(page.locator("main")).to_contain_text("Flapping link: h4:mlx5_3")
+        visit(page, "/incidents?node=h9")
+        expect(page.locator("main")).to_contain_text("No switch or host is named 'h9'")
+        expect(page.get_by_label("Node")).to_have_value("h9")
+        page.close()
+    page.errors[:] = [each for each in page.errors if "404" not in each]
+
+
 def test_a_job_that_was_never_seen_has_dashes(page, tmp_path):
     with Stage(tmp_path, Rig(jobs=(job(nodes=("x1", "x2")),)).step(3).snapshot) as stage:
         page.goto(f"{stage.url}/#/job/train")

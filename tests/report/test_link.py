@@ -28,7 +28,13 @@ def end(node, history, **values):
 def answer(*ends, up=1, incidents=()):
     link = {"up": up, "speed_gbps": up and 400, "lanes": up and 4, "active": up, "ignored": False}
     time = iso_time(TIMES[-1])
-    more = {"bounces": [], "rules": [], "actions": [], "breaker": NEVER_TRIPPED.to_json()}
+    more = {
+        "bounces": [],
+        "earlier_downs": 0,
+        "rules": [],
+        "actions": [],
+        "breaker": NEVER_TRIPPED.to_json(),
+    }
     return {"link": link, "ends": ends, "incidents": incidents, "time": time, **more}
 
 

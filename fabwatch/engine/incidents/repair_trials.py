@@ -310,7 +310,7 @@ class RepairTrials(Part):
         if trial.is_marked:
             progress: dict[str, Any] = {"reason": reason}
             if state is RepairState.TESTING:
-                progress |= self._progress(step.now, step.readings, trial, ports)
+                progress |= self._progress(step.readings, trial, ports)
             self._tracker.judge_repair(incident, state, **progress)
             self._proven += ports * (state is RepairState.HELD)
         if state is not RepairState.TESTING:
@@ -320,18 +320,16 @@ class RepairTrials(Part):
         """Return the progress of a test whose links are still given time to train."""
         view, ports = Visibility(now, self._interval, readings), list(trial.healthy)
         reason = next(filter(None, map(view.why_not_up, ports)), None)
-        return self._progress(now, readings, trial, ports) | {"reason": reason}
+        return self._progress(readings, trial, ports) | {"reason": reason}
 
-    def _progress(
-        self, now: float, readings: Readings, trial: _Trial, ports: list[int]
-    ) -> dict[str, Any]:
+    def _progress(self, readings: Readings, trial: _Trial, ports: list[int]) -> dict[str, Any]:
         whole, wiring = self._rules.repair.prove_for, readings.wiring
         loaded = [trial.loaded.get(port, 0) for port in ports or [_NO_PORT]]
         left = max(whole - (min if trial.is_physical else max)(loaded), 0)
         isolated = sorted({wiring.link_of.item(x) for x in ports if x in readings.isolated})
         return {
             "isolated": tuple(str(wiring.ports[link]) for link in isolated),
-            "seconds_left": round(left + max(trial.settled_at - now, 0) * bool(ports), 1),
+            "seconds_left": round(left, 1),
             "prove_for": whole,
         }
 

@@ -78,7 +78,7 @@ function endPanel(end, first) {
   );
 }
 
-export function bouncesSection({ bounces }) {
+export function bouncesSection({ bounces, earlier_downs: earlier }) {
   if (!bounces.length) return null;
   const columns = [
     ["Seen at", (each) => time(each.time)],
@@ -89,6 +89,6 @@ export function bouncesSection({ bounces }) {
   return section(
     "Bounces",
     folded([...bounces].reverse(), BOUNCES_SHOWN, (some) => table(columns, some), "row"),
-    muted(`${number(total)} in this range`),
+    muted(`${number(total + earlier)} in this range`, earlier > 0 && `; the latest ${number(total)} are listed`),
   );
 }

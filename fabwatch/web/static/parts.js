@@ -212,7 +212,8 @@ export const stateBadge = (incident) => badge(...incidentState(incident));
 export function incidentList(incidents) {
   const item = (each) => {
     const name = kindName(each.kind) + (each.title ? `: ${each.title}` : "");
-    const [verb, when] = each.resolved_at ? ["Ended", each.resolved_at] : ["Began", each.began_at];
+    const ended = isOnTrial(each) ? "Repaired" : "Ended";
+    const [verb, when] = each.resolved_at ? [ended, each.resolved_at] : ["Began", each.began_at];
     return h(
       "li",
       { key: each.id },

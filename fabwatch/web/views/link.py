@@ -40,6 +40,7 @@ def link(
     stored = records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports]))
     incidents, identities = _incidents(snapshot, ports, stored), {x.identity for x in ports}
     onsets = [seconds(each["began_at"]) - JUST_BEFORE for each in incidents[:1]]
+    bounces = records.link_events(start, now + 1, ports)
     numbers = {each["id"] for each in incidents}
     actions = [
         each.to_json()
@@ -56,8 +57,9 @@ def link(
         ],
         "rules": list(limits(snapshot.rules, lead)),
         "incidents": incidents,
-        "bounces": records.link_events(start, now + 1, ports)[-MAX_BOUNCES:],
         **records.changes.latest(min([start, *onsets]), now, ports),
+        "bounces": bounces[-MAX_BOUNCES:],
+        "earlier_downs": sum(each["times"] for each in bounces[:-MAX_BOUNCES]),
         "time": iso_time(now),
         "actions": actions,
         "breaker": snapshot.breaker.to_json(),

@@ -27,7 +27,7 @@ const STATES = [
   ["", "All"],
   ["unresolved", "Unresolved"],
   ["acknowledged", "Acknowledged"],
-  ["testing", "Testing a repair"],
+  ["testing", "Testing"],
   ["resolved", "Resolved"],
 ];
 const FILTERS = ["q", "severity", "kind", "node", "rack", "link", "since", "until"];
