@@ -69,8 +69,8 @@ class IncidentFilter(NamedTuple):
                     yield may_hold(value), f"json_extract(json, '$.{name}') = {given(value)}"
             if self.node:
                 same = f"lower({_NODE}) = {given(_lower(self.node))}"
-                exact = f"{_ANY_PORT.format(same)} OR {_ANY_AFFECTED.format(same)}"
-                yield may_hold(self.node), exact
+                either = f"{_ANY_PORT.format(same)} OR {_ANY_AFFECTED.format(same)}"
+                yield may_hold(self.node), either
             if self.rack:
                 same = f"lower({_RACK}) = {given(_lower(self.rack))}"
                 yield may_hold(self.rack), _ANY_PORT.format(same)

@@ -232,7 +232,7 @@ def test_a_shared_fault_names_its_first_cable_and_long_lists_unfold(page, tmp_pa
         expect(page.locator("main")).to_contain_text("Flapping link: h4:mlx5_3")
         visit(page, "/incidents?node=h9")
         expect(page.locator("main")).to_contain_text("No switch or host is named 'h9'")
-        expect(page.get_by_label("Node")).to_have_value("h9")
+        expect(page.get_by_role("textbox", name="Node")).to_have_value("h9")
         page.close()
     page.errors[:] = [each for each in page.errors if "404" not in each]
 

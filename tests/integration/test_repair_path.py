@@ -18,7 +18,7 @@ NOTE = "reseating <img src=x>"
 
 def test_one_repair_fails_and_the_next_holds(tmp_path):
     adapters = Adapters(tmp_path, 4)
-    config = adapters.config(RULES, state_dir="state")
+    config = adapters.config(RULES, state_dir="state").replace("0.1s", "0.3s")
     with Daemon(tmp_path, config=config) as daemon, chromium() as browser, tab(browser) as page:
         token, main = tmp_path / "state/token", page.locator("main")
 
