@@ -109,7 +109,7 @@ function show(path, title, content) {
 async function draw(current, { hash, path, view, name, parameters }) {
   const module = Object.hasOwn(VIEWS, view) && VIEWS[view];
   const { time } = status;
-  const fresh = displayed.hash === hash && displayed.time === time;
+  const fresh = displayed.hash === hash && (displayed.time === time || module?.noRefresh);
   if (fresh) return;
   const back = h("p.centre", link("", undefined, "Back to the overview"));
   try {
