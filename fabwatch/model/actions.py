@@ -248,7 +248,7 @@ NEVER_TRIPPED = Breaker()
 
 
 class Assessment(NamedTuple):
-    """The guards' verdicts on an action, and the GPUs' worth of work lost without and with it."""
+    """The guards' verdicts on an action, and the GPUs lost without and with it."""
 
     verdicts: tuple[GuardVerdict, ...]
     cost_without: Range = NOTHING

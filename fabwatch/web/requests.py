@@ -156,6 +156,8 @@ class MapQuery(Query):
     incident: _Number | None = Field(default=None, description="the number of an incident to draw")
     node: _Text | None = Field(default=None, description="the name of a node whose links to draw")
     cell: _Number | None = Field(default=None, description="the number of a cell to zoom in on")
+    rack: _Text | None = Field(default=None, description="a rack or a chassis to show alone")
+    faulty: bool = Field(default=False, description="show only nodes with a fault, or hit by one")
 
 
 class SearchQuery(PageQuery):

@@ -251,7 +251,11 @@ async def _incident_view(ctx: Context, query: requests.IncidentViewQuery) -> _Vi
     return await ctx.cached(lambda x: incidents.one_incident(x, query, records), "incident")
 
 
-ROUTES.add_cached("Page", "GET /api/v1/views/map", "The fabric by tier", fabric_map.fabric_map)
+@ROUTES.add("Page", "GET /api/v1/views/map", "The fabric by tier")
+async def _map_view(ctx: Context, query: requests.MapQuery) -> _View:
+    return await ctx.cached(lambda x: fabric_map.fabric_map(x, query, ctx.backend.records))
+
+
 ROUTES.add_cached("Page", "GET /api/v1/views/node", "A node's links", lists.node)
 ROUTES.add_cached("Page", "GET /api/v1/views/jobs", "Jobs with their verdicts", lists.jobs)
 ROUTES.add_cached("Page", "GET /api/v1/views/actions", "Waiting and current actions", lists.actions)

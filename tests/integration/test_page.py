@@ -201,7 +201,7 @@ def test_every_view_fits_a_phone_in_the_dark(page, demo):
         "/link/leaf01:1": "Cable C00001",
         f"/link/{incident_of(demo, 'ber_drift')['cable']}": "Acknowledge\nSilence\nMark repaired",
         f"/incident/{incident_of(demo, 'ber_drift')['id']}": "Baseline BER",
-        "/incident/1": "Ports involved",
+        f"/incident/{demo.api('incidents', 'state=all&kind=node_down')[0]['id']}": "Ports involved",
         "/jobs": "Slowed by the network",
         "/job/moe-train": "The network cost it",
         "/risk": "A model chose these links",
@@ -253,3 +253,21 @@ def test_the_demos_answers_fit_the_description(page, demo):
         check_answer(description, method, path, reply.status, reply.json())
     refusal = page.request.post(f"{demo.url}/api/v1/silences")
     check_answer(description, "post", "/api/v1/silences", 401, refusal.json())
+
+
+def test_charts_count_whole_downs_label_their_baselines_and_zoom_by_touch(page, demo):
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(f"{demo.url}/#/incident/{incident_of(demo, 'flap')['id']}")
+    downs = page.get_by_role("figure", name="Link downs")
+    lines = downs.locator("fw-chart").evaluate("chart => chart.model.lines.map(x => x.values)")
+    assert all(sum(filter(None, each)) > 3 for each in lines)
+    assert all(value == round(value) for each in lines for value in filter(None, each))
+    caption = page.get_by_role("figure", name="Raw BER").locator("figcaption")
+    expect(caption).to_contain_text(re.compile("limit .*baseline .*baseline "))
+
+    downs.scroll_into_view_if_needed()
+    box, screen = downs.locator(".u-over").bounding_box(), page.context.new_cdp_session(page)
+    for kind, shares in (("Start", [0.3]), ("Move", [0.5]), ("Move", [0.8]), ("End", [])):
+        points = [{"x": box["x"] + box["width"] * x, "y": box["y"] + 40} for x in shares]
+        screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()

@@ -11,6 +11,7 @@ from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.units import DAY
 from tests.support.browser import chromium, tab, visit
 from tests.support.logs import GPU_LOST, append, syslog
+from tests.support.maps import congested, racked
 from tests.support.processes import Daemon
 from tests.support.rig import HALF, START, Rig, job
 from tests.support.stage import Stage, snapshot_of
@@ -304,4 +305,64 @@ def test_a_long_report_and_a_long_list_of_jobs_have_a_way_to_the_rest(page, tmp_
         page.get_by_role("button", name="Safe to take down?").click()
         page.get_by_text("4 more jobs").click()
         expect(page.get_by_role("listitem").filter(has_text="GPUs) would")).to_have_count(14)
+        page.close()
+
+
+def test_a_large_map_names_its_faults_shows_what_was_chosen_and_comes_back_to_it(page, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 740})
+    with Stage(tmp_path, racked(hosts=1700, down=[1600])) as stage:
+        page.goto(f"{stage.url}/#/map")
+        faulty = page.get_by_role("navigation", name="Faulty nodes").get_by_role(
+            "link", name="h1600"
+        )
+        expect(faulty).to_be_in_viewport()
+        faulty.click()
+        cell = page.locator("fw-map [aria-current]")
+        expect(cell).to_be_in_viewport(ratio=1)
+        expect(page.get_by_text("h1600: choose again to open")).to_be_in_viewport()
+        expect(page.get_by_role("link", name="Open its links")).to_be_in_viewport()
+        assert min(cell.bounding_box()[x] for x in ("width", "height")) >= 24
+        scrolled = page.evaluate("scrollY")
+        cell.click()
+        expect(page.locator("h1")).to_have_text("h1600")
+        page.go_back()
+        expect(cell).to_be_focused()
+        assert page.evaluate("scrollY") == scrolled > 740
+        page.keyboard.press("Shift+Tab")
+        expect(page.locator(".tip")).to_have_text("leaf0: No fault")
+        page.get_by_role("link", name="R50", exact=True).click()
+        expect(page.locator(".focus")).to_contain_text("33 nodes in R50")
+        expect(page.locator("fw-map .named .cell")).to_have_count(33)
+        page.close()
+
+
+def test_a_victim_is_not_green_and_a_tree_that_is_over_is_not_critical(page, tmp_path):
+    snapshot = congested()
+    with Stage(tmp_path, snapshot) as stage:
+        page.goto(f"{stage.url}/#/map?incident=1")
+        page.get_by_role("link", name="h5: Hit by").click()
+        expect(page.locator(".wires .link")).to_have_count(4)
+        expect(page.locator(".wires .stalled")).to_have_count(7)
+        page.get_by_role("link", name="h5: Hit by").click()
+        expect(page.locator("td .badge")).to_have_text(["Hit by congestion", "Up", "Up", "Up"])
+        page.get_by_role("link", name="mlx5_0", exact=True).click()
+        expect(page.locator("main .notice")).to_contain_text("Congestion.")
+        ended = replace(snapshot.incidents[0], resolved_at=snapshot.time)
+        stage.published.update(replace(snapshot, incidents=(), resolved=(ended,)))
+        visit(page, "/map?incident=1")
+        expect(page.locator(".focus .badge")).to_have_text("Resolved")
+        expect(page.locator(".wires path")).to_have_class(["past"])
+        page.close()
+
+
+def test_times_in_sentences_are_local_and_no_range_repeats_its_value(page, tmp_path):
+    zone = {"timezoneId": "Asia/Kolkata"}
+    page.context.new_cdp_session(page).send("Emulation.setTimezoneOverride", zone)
+    subnet = Subnet("infiniband", (), last_master="sm1", last_master_at=START)
+    rig = Rig(jobs=(job(),)).step()
+    rig.set_link("l0:1", **HALF)
+    with Stage(tmp_path, replace(rig.step(5).snapshot, subnets=(subnet,))) as stage:
+        page.goto(f"{stage.url}/#/job/train")
+        expect(page.locator("#banners")).to_contain_text("the last was sm1, at 13:30:00")
+        expect(page.locator(".figure").first).to_have_text("Throughput lost now23%")
         page.close()

@@ -5,6 +5,7 @@ import { signInForm } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { clock, counters, kinds, seconds, sentence } from "./format.js";
 import { address, empty, link, sourcesLink } from "./parts.js";
+import { arrive, leave } from "./places.js";
 import { showStatus } from "./shell.js";
 import * as actions from "./views/actions.js";
 import * as changes from "./views/changes.js";
@@ -154,6 +155,7 @@ async function refresh() {
     clock.now = seconds(status.time) + status.age_seconds;
     showFreshness();
     await draw(current, wanted);
+    if (current() && displayed.hash === wanted.hash) arrive();
   } catch (error) {
     problem = error;
     if (error.status === undefined) reportError(error);
@@ -173,6 +175,7 @@ async function refresh() {
 function navigate() {
   clearTimeout(searchTimer);
   readTokenFromAddress();
+  leave();
   const { view, parameters } = route();
   if (document.activeElement !== searchBox)
     searchBox.value = view === "search" ? (parameters.q ?? "") : "";

@@ -57,6 +57,7 @@ class Chart extends ModelElement {
       this.#shape = shape;
       this.#plot = new uPlot(this.#options(), data, this);
       this.#plot.over.addEventListener("dblclick", () => setZoom(null));
+      selectByTouch(this.#plot);
       return;
     }
     if (this.#plot.width !== this.clientWidth)
@@ -189,17 +190,10 @@ class Chart extends ModelElement {
       const right = x(time) > bbox.left + bbox.width / 2;
       write(label, x(time) + (right ? -5 : 5) * px, bbox.top + 5 * px, right ? "right" : "left");
     }
-    let end = bbox.left;
-    rules.forEach(({ label, value, colour }, index) => {
+    for (const { value, colour } of rules) {
       const dash = colour === "critical" ? [] : [2, 3];
       stroke(colour, dash, [bbox.left, y(value)], [rightEdge, y(value)]);
-      const crowded = rules
-        .slice(0, index)
-        .some((other) => Math.abs(y(other.value) - y(value)) < 14 * px);
-      const left = (crowded ? end : bbox.left) + 6 * px;
-      write(label, left, y(value) - 5 * px, "left");
-      end = Math.max(end, left + ctx.measureText(label).width + 6 * px);
-    });
+    }
     if (forecast) {
       const [from, limit] = [[x(forecast.time), y(forecast.value)], y(forecast.limit)];
       ctx.globalAlpha = 0.2;
@@ -221,6 +215,26 @@ function zoomToSelection(plot) {
   if (width >= MIN_DRAG && range[1] - range[0] >= 10) setTimeout(() => setZoom(range));
 }
 
+/** uPlot follows only a mouse. A finger that moves up or down still scrolls the page. */
+function selectByTouch(plot) {
+  const { over } = plot;
+  const x = ({ clientX }) =>
+    Math.min(Math.max(clientX - over.getBoundingClientRect().left, 0), over.clientWidth);
+  let start;
+  const select = (to, isDone = false) => {
+    const [left, width] = [Math.min(start, to), Math.abs(to - start)];
+    plot.setSelect({ left, width, top: 0, height: over.clientHeight }, isDone);
+  };
+  const handlers = {
+    pointerdown: (event) => (start = x(event)),
+    pointermove: (event) => select(x(event)),
+    pointerup: (event) => select(x(event), true),
+    pointercancel: () => select(start),
+  };
+  for (const [type, handle] of Object.entries(handlers))
+    over.addEventListener(type, (event) => event.pointerType === "touch" && handle(event));
+}
+
 function timeTick(time, step) {
   const date = new Date(time * 1000);
   const midnight = !(date.getHours() || date.getMinutes() || date.getSeconds());
@@ -232,7 +246,11 @@ function timeTick(time, step) {
 customElements.define("fw-chart", Chart);
 
 export function chart(model) {
-  const caption = h("figcaption", h("b", model.title), h("span.muted", model.note));
+  // Inside the plot, a baseline's label would lie on the very line that it describes.
+  const rule = ({ label, colour }) =>
+    h(`span.rule.${colour === "critical" ? "" : "dotted"}`, { style: `color: var(--${colour})` }, label);
+  const rules = h("span.rules", model.rules.map(rule));
+  const caption = h("figcaption", h("b", model.title), h("span.muted", model.note), rules);
   const properties = { key: model.title, "aria-label": model.title };
   return h("figure.card", properties, caption, h("fw-chart", { model }));
 }

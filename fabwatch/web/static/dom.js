@@ -1,5 +1,7 @@
 // Builds elements and updates them in place. Text only ever becomes a text node.
 
+import { localTimes } from "./format.js";
+
 const SVG_TAGS = new Set(["svg", "path"]);
 const HANDLERS = ["onclick", "onsubmit", "onkeydown"];
 
@@ -32,8 +34,10 @@ export function update(parent, ...children) {
   }
 }
 
+/** The daemon's sentences hold UTC times. To show a string as it is, give a Text node. */
 function visible(children) {
-  return children.flat(Infinity).filter((each) => ![undefined, null, false, ""].includes(each));
+  const given = children.flat(Infinity).filter((x) => ![undefined, null, false, ""].includes(x));
+  return given.map((each) => (typeof each === "string" ? localTimes(each) : each));
 }
 
 function patchChildren(parent, wanted) {

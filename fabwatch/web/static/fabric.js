@@ -2,6 +2,7 @@
 
 import { ModelElement, h, update } from "./dom.js";
 import { clock, number, percent, ratio } from "./format.js";
+import { address } from "./parts.js";
 
 const NAMED_UP_TO = 130; // Cells in a tier. Beyond that they are squares, named on hover or focus.
 const NAMED_ON_A_PHONE = 24;
@@ -69,7 +70,16 @@ export function legend(by) {
   );
 }
 
-/** Its model: {tiers, lines, by, href(cell), dim, chosen}. With `dim`, cells with no line fade. */
+/** Returns a node's health as a named cell outside the map, which is a link to `href`. */
+export function chip(node, href) {
+  const { style, glyph, text } = look(node);
+  return h(`a.cell.${style}`, { href, title: text, key: node.label }, h("b", glyph), h("span", node.label));
+}
+
+/**
+ * Its model: {tiers, lines, by, href(cell), dim, chosen: {name, cell}, narrowed}. With `dim`, cells
+ * with no line fade.
+ */
 class FabricMap extends ModelElement {
   #grid = h("div.tiers");
   #wires = h("svg.wires", { "aria-hidden": "true" });
@@ -80,8 +90,11 @@ class FabricMap extends ModelElement {
 
   connectedCallback() {
     this.replaceChildren(this.#grid, this.#wires, this.#callouts, this.#tip);
-    this.#grid.onpointerover = (event) => this.#point(event.target.closest(".cell"));
+    // Not `over`, which also fires when the keyboard scrolls the map under a resting pointer.
+    this.#grid.onpointermove = (event) => this.#point(event.target.closest(".cell"));
     this.#grid.onpointerleave = () => this.#point(null);
+    this.addEventListener("focusin", ({ target }) => target.dataset.id && this.#enter(target));
+    this.addEventListener("focusout", () => this.#point(null));
     this.#grid.onkeydown = (event) => this.#move(event);
     this.draw();
     this.#resizes.observe(this);
@@ -100,13 +113,13 @@ class FabricMap extends ModelElement {
   }
 
   #tier({ name, nodes, cells }, joined) {
-    const { by, href, dim, chosen } = this.model;
-    const named =
-      cells.length <=
-      (this.clientWidth < 640 && this.model.tiers.length > 1 ? NAMED_ON_A_PHONE : NAMED_UP_TO);
+    const { by, href, dim, chosen, narrowed, tiers } = this.model;
+    const tight = this.clientWidth < 640 && tiers.length > 1 && !narrowed;
+    const named = cells.length <= (tight ? NAMED_ON_A_PHONE : NAMED_UP_TO);
     const stop = cells.some((cell) => cell.id === this.#stops[name])
       ? this.#stops[name]
       : cells[0].id;
+    const ends = this.#faultEnds;
     const blocks = new Map(cells.map((cell) => [cell.block, []]));
     for (const cell of cells) {
       const { style, glyph, text } = look(cell, by);
@@ -115,7 +128,8 @@ class FabricMap extends ModelElement {
         "data-id": cell.id,
         "data-name": cell.label,
         "aria-label": `${cell.label}: ${text}`,
-        "aria-current": Boolean(chosen) && cell.node === chosen && "true",
+        "aria-current": cell.id === chosen?.cell && "true",
+        "data-reveal": dim && (chosen ? cell.id === chosen.cell : ends.has(cell.id)),
         tabindex: cell.id === stop ? 0 : -1,
       };
       const faded = dim && !joined.has(cell.id) ? ".faded" : "";
@@ -125,8 +139,12 @@ class FabricMap extends ModelElement {
     const longest = Math.max(...cells.map((cell) => cell.label.length));
     const each =
       nodes > cells.length ? `, ${number(Math.ceil(nodes / cells.length))} to a cell` : "";
-    const block = ([caption, members]) =>
-      h("div.block", caption && h("div.caption", caption), h("div.cells", members));
+    const racks = new Set(cells.filter((cell) => cell.is_rack).map((cell) => cell.block));
+    const caption = (rack) =>
+      racks.has(rack)
+        ? h("a.caption", { href: address("map", undefined, { rack }), tabindex: -1 }, rack)
+        : h("div.caption", rack);
+    const block = ([name, members]) => h("div.block", name && caption(name), h("div.cells", members));
     return h(
       `div.tier.${named ? "named" : "dense"}`,
       {
@@ -138,6 +156,11 @@ class FabricMap extends ModelElement {
       h("h3", name, h("span.muted", ` ${number(nodes)}${each}`)),
       h("div.blocks", [...blocks].map(block)),
     );
+  }
+
+  get #faultEnds() {
+    const faults = this.model.lines.filter((line) => !["link", "stalled"].includes(line.kind));
+    return new Set(faults.flatMap((line) => [line.from, line.to]));
   }
 
   #box(element) {
@@ -153,16 +176,18 @@ class FabricMap extends ModelElement {
     const cells = new Map(
       [...this.#grid.querySelectorAll(".cell")].map((x) => [Number(x.dataset.id), x]),
     );
-    const { lines } = this.model;
+    const { lines, chosen } = this.model;
     const between = lines.filter((line) => line.from !== line.to).reverse();
     const paths = between.map((x) => this.#wire(x.kind, cells.get(x.from), cells.get(x.to)));
-    const faults = lines.filter((line) => !["link", "stalled"].includes(line.kind));
-    const ends = new Set(faults.flatMap((line) => [cells.get(line.from), cells.get(line.to)]));
-    const squares = [...ends].filter((cell) => cell.closest(".dense"));
-    const labels = (squares.length <= CALLOUTS ? squares : []).map((cell) => {
-      const { x, bottom } = this.#box(cell);
-      const style = `left: ${this.#within(x, 40)}px; top: ${bottom + 3}px`;
-      return h("span.callout", { style }, cell.dataset.name);
+    const squares = [...this.#faultEnds].filter((id) => cells.get(id).closest(".dense"));
+    const names = new Map(
+      (squares.length <= CALLOUTS ? squares : []).map((id) => [id, cells.get(id).dataset.name]),
+    );
+    if (cells.has(chosen?.cell)) names.set(chosen.cell, `${chosen.name}: choose again to open`);
+    const labels = [...names].map(([id, name]) => {
+      const { x, bottom } = this.#box(cells.get(id));
+      const style = `left: ${this.#within(x, name.length * 3 + 5)}px; top: ${bottom + 3}px`;
+      return h("span.callout", { style }, name);
     });
     update(this.#wires, paths);
     update(this.#callouts, labels);
@@ -209,12 +234,15 @@ class FabricMap extends ModelElement {
     }
     if (!next) return;
     event.preventDefault();
-    const tier = next.closest(".tier");
-    tier.querySelector('[tabindex="0"]').tabIndex = -1;
-    next.tabIndex = 0;
-    this.#stops[tier.key] = Number(next.dataset.id);
     next.focus();
-    this.#point(next);
+  }
+
+  #enter(cell) {
+    const tier = cell.closest(".tier");
+    tier.querySelector('[tabindex="0"]').tabIndex = -1;
+    cell.tabIndex = 0;
+    this.#stops[tier.key] = Number(cell.dataset.id);
+    this.#point(cell);
   }
 }
 

@@ -82,9 +82,14 @@ export function moment(time, withSeconds = false) {
   return date.toLocaleString("en-GB", parts);
 }
 
+/** Rewrites the UTC times in a sentence as local ones. */
+export const localTimes = (text) =>
+  text.replace(/(?<!\S)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g, (iso) =>
+    Number.isNaN(seconds(iso)) ? iso : moment(seconds(iso), true),
+  );
+
 /** Returns an incident's summary without the link's name, for use under that name. */
 export function symptom({ summary, title }) {
   const remainder = summary.startsWith(`${title} `) ? summary.slice(title.length + 1) : null;
-  const text = remainder ? words(remainder.charAt(0)) + remainder.slice(1) : summary;
-  return text.replace(/\(cleared at (\S+Z)\)$/, (_, iso) => `(cleared at ${moment(seconds(iso))})`);
+  return remainder ? words(remainder.charAt(0)) + remainder.slice(1) : summary;
 }

@@ -49,10 +49,15 @@ const berChart = (name, title, note) => ({
 const countChart = (name, title) => ({
   title,
   note: "count",
-  points: ({ time, values }) =>
-    values[name]?.map((rate, at) =>
-      rate === null || !at ? null : Math.round(rate * (time[at] - time[at - 1]) * 100) / 100,
-    ),
+  points: ({ time, values }) => {
+    let total = 0; // History spreads an event over the points that it may lie in, so round the sum.
+    return values[name]?.map((rate, at) => {
+      if (rate === null || !at) return null;
+      const before = Math.round(total);
+      total += rate * (time[at] - time[at - 1]);
+      return Math.round(total) - before;
+    });
+  },
   bars: true,
   least: 2,
 });
@@ -151,7 +156,7 @@ export function historySection({ ends, time: iso }, hours, incident) {
   });
   const controls = h(
     "div.actions",
-    h("span.muted.small.wide.unzoomed", "Drag across a chart to zoom"),
+    h("span.muted.small.unzoomed", "Drag across a chart to zoom"),
     button("Reset zoom", () => setZoom(null), "reset"),
     choices("Time range", "hours", hours, RANGES),
   );
@@ -198,6 +203,6 @@ function forecastOf(incident, now) {
   const [low, expected, high] = [left.low, left.expected, left.high].map(
     (hours) => now + hours * HOUR,
   );
-  const label = `forecast: ${span(left, (hours) => duration(hours * HOUR))}`;
+  const label = `if it keeps rising: ${span(left, (hours) => duration(hours * HOUR))}`;
   return { time: now, value: evidence.raw_ber, limit: evidence.limit, low, expected, high, label };
 }

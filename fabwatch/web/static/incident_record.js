@@ -112,8 +112,9 @@ function row(entry) {
   const { covers, left_open: open, reason, skipped } = entry.after ?? {};
   const names = (all) => folded(all, MAX_NAMES, (some) => `${some.join(", ")}.`, "link");
   const prefix = ENDINGS.has(entry.type) ? "It was: " : "";
+  const said = entry.type === "log_line" ? new Text(entry.text) : prefix + entry.text;
   const details = [
-    entry.text && (BY_PEOPLE.has(entry.type) ? `“${entry.text}”` : prefix + entry.text),
+    entry.text && (BY_PEOPLE.has(entry.type) ? `“${entry.text}”` : said),
     covers?.length > 0 && ["The repair covers ", names(covers)],
     open?.length > 0 && ["Still faulty: ", names(open)],
     reason && `It was not seen to recover: ${reason}.`,
@@ -144,7 +145,7 @@ function quantity(name, value) {
 
 function formatValue(name, value) {
   if (value === null) return null;
-  if (name === "log") return value.map((line) => h("div.small", line.text));
+  if (name === "log") return value.map((line) => h("div.small", new Text(line.text)));
   if (typeof value === "number") return quantity(name, value);
   if (typeof value === "boolean") return value ? "Yes" : "No";
   if (typeof value === "string") {

@@ -10,6 +10,7 @@ from fabwatch.engine.common.limits import error_limits
 from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import COUNTERS
 from fabwatch.model.incident import IncidentJson, incident_key
+from fabwatch.model.kinds import Kind
 from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
@@ -129,7 +130,11 @@ def _incidents(
         for incident in (*snapshot.resolved, *snapshot.incidents)
         if any(port.identity in wanted for port in incident.ports)
         or (
-            (incident.kind.traits.fabric_wide or incident.lead.subject.type in ("job", "fabric"))
+            (
+                incident.kind.traits.fabric_wide
+                or incident.lead.subject.type in ("job", "fabric")
+                or (incident.kind is Kind.CONGESTION and incident.resolved_at is None)
+            )
             and any(port.identity in wanted for port in incident.affected_ports)
         )
     ]

@@ -36,6 +36,11 @@ def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
     ports = sorted(wiring.ports_of(index).tolist(), key=lambda x: natural(wiring.ports[x].port))
     own = set(ports)
     faults = [(port, x) for port, x in ports_at_fault(snapshot.incidents) if port in own]
+    at_fault = dict(faults)
+    findings = (
+        (x, y) for x in snapshot.incidents for y in x.findings if not y.kind.traits.blind_spot
+    )
+    faults += [(port, x) for x, y in findings for port in own.intersection(y.affected_ports)]
     worst = dict(reversed(faults))
     columns = {x: snapshot.gauges.get(x) for x in ("up", "enabled", "speed_gbps")}
     columns |= measures(snapshot)
@@ -43,6 +48,7 @@ def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
     def row(port: int) -> dict[str, Any]:
         peer, cable = int(wiring.peer[port]), wiring.cables.get(int(wiring.link_of[port]))
         fault = worst.get(port)
+        severity = fault.severity if fault and port in at_fault else "affected"
         return {
             **wiring.ports[port].to_json(),
             "state": link_state(snapshot, port),
@@ -50,7 +56,7 @@ def node(snapshot: Snapshot, query: NodeQuery) -> dict[str, Any]:
             "peer": None if peer == NO_PEER else wiring.ports[peer].to_json(),
             "cable": cable.cable if cable else None,
             **{name: rounded(value_at(column, port), 4) for name, column in columns.items()},
-            "incident": fault and {"id": fault.id, "kind": fault.kind, "severity": fault.severity},
+            "incident": fault and {"id": fault.id, "kind": fault.kind, "severity": severity},
         }
 
     incidents = {incident.id: incident for _, incident in faults}.values()

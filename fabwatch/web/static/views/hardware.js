@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { bouncesSection, cableCard, linkState } from "../cable.js";
 import { changeButton, incidentButtons, silenceNodes, whatIf } from "../dialogs.js";
 import { h } from "../dom.js";
-import { kindName, percent, plural, portName, ratio, speed, symptom, words } from "../format.js";
+import { kindName, kinds, percent, plural, portName, ratio, speed, symptom, words } from "../format.js";
 import { historySection, hoursFor } from "../history.js";
 import {
   address,
@@ -54,13 +54,15 @@ function renderNode(node, { offset }) {
   const guid = node.ports.find((port) => port.guid)?.guid;
   const traits = [
     words(node.role ?? "node"),
-    node.rack && `rack ${node.rack}`,
+    node.rack && h("a", { href: address("map", undefined, { rack: node.rack }) }, `rack ${node.rack}`),
     node.chassis && `in ${node.chassis}`,
     node.role !== "host" && guid,
   ];
+  const fault = ({ severity, kind }) =>
+    severity === "affected" ? `Hit by ${kinds[kind].label}` : kindName(kind);
   const health = ({ incident, state, ignored }) =>
-    incident
-      ? link("incident", incident.id, badge(incident.severity, kindName(incident.kind)))
+    incident && (incident.severity !== "affected" || state === "up")
+      ? link("incident", incident.id, badge(incident.severity, fault(incident)))
       : linkState(state, ignored);
   const unresolved = { node: name, state: "unresolved" };
   const more =
@@ -78,7 +80,7 @@ function renderNode(node, { offset }) {
   ];
   return [
     heading(name, {
-      above: muted(traits.filter(Boolean).join(" · ")),
+      above: muted(joined(traits.filter(Boolean), " · ")),
       below: jobs.length > 0 && ["Running ", joined(jobs.map((job) => link("job", job)))],
       actions: [
         linkButton("Show on the map", address("map", undefined, { node: name })),
@@ -98,7 +100,9 @@ function renderNode(node, { offset }) {
 
 function renderLink(data, { hours }) {
   const name = portName(data.ends[0]);
-  const open = data.incidents.filter((each) => !each.resolved_at);
+  // The buttons act on the first, so the link's own fault comes before one that it only suffers.
+  const isOwn = ({ ports }) => ports.map(portName).includes(name);
+  const open = data.incidents.filter((x) => !x.resolved_at).sort((a, b) => isOwn(b) - isOwn(a));
   const past = data.incidents.filter((each) => each.resolved_at);
   const onTrial = past.filter(isOnTrial);
   const clear = data.link.ignored
