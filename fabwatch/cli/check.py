@@ -74,6 +74,7 @@ def _lines(hosts: list["HostCheckJson"], failure: str | None) -> list[str]:
         elif not hosts[0].get("aborts_jobs", True):
             lines.append("It would not abort a job.")
     lines += [f"UNKNOWN: {failure}"] if failure else []
-    return lines or [
-        f"OK: no fault on the links of {plural(len(hosts), 'host')} would harm a new job"
-    ]
+    ok = f"OK: no fault on the links of {plural(len(hosts), 'host')} would harm a new job"
+    # The nodes may be upgraded before the daemon is.
+    ignored = sum(len(host.get("ignored", ())) for host in hosts)
+    return lines or [ok + f", apart from {plural(ignored, 'ignored link')}" * bool(ignored)]

@@ -201,6 +201,7 @@ class HostCheckJson(TypedDict):
     incidents: list[int]
     aborts_jobs: bool | None
     widespread: bool
+    ignored: Annotated[list[str], Doc("Its ports that an override ignores. They were not judged.")]
 
 
 class CheckJson(TypedDict):

@@ -78,6 +78,7 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
                 "incidents": list(dict.fromkeys(x.incident for x in found if x.incident)),
                 "aborts_jobs": aborts,
                 "widespread": bool(serious) and all(x.symptom in common for x in serious),
+                "ignored": [] if node is None else ignored.get(node, []),
             }
         )
     return {"time": iso_time(snapshot.time), "hosts": hosts}

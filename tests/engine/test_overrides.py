@@ -135,6 +135,13 @@ def test_one_fault_on_two_links_is_judged_by_the_limits_of_each(limit, fault, mi
     assert warned(rig.minutes(minutes)) == {warns}
 
 
+def test_a_rate_just_at_its_limit_is_not_over_it():
+    rig = Rig(override=[{"nodes": "h1", "counter": {"tx_discards": {"floor": 0.1}}}])
+    for name in rig.peer:
+        rig.add(name, tx_discards=0)
+    assert rig.step(9, lambda: rig.add(OWN, tx_discards=6)).open == []
+
+
 def test_an_ignored_link_raises_nothing_and_is_still_down_to_what_if():
     rig = ignoring("l0:51", OWN, jobs=(job(),))
     for name in ("l0:51", OWN):

@@ -51,7 +51,9 @@ def test_a_reload_ignores_a_faulty_link_and_link_says_so(tmp_path):
         daemon.process.send_signal(signal.SIGHUP)
         (ended,) = daemon.until(lambda: daemon.api("incidents", "state=resolved"), "its end")
         assert "now ignores it" in ended["unverified"]
-        assert run("check", "gpu01").returncode == 0
+        checked = run("check", "gpu01")
+        assert checked.returncode == 0
+        assert "1 ignored link" in checked.stdout
         assert "Overrides ignore 1 link" in run("status").stdout
         assert [x["ignored"] for x in daemon.api("links")] == [True, False, False, False]
         assert view("views/overview")["links_ignored"] == 1

@@ -36,8 +36,9 @@ class LinkRules:
         limits = [limits[each] for each in used.tolist() or [0]]
         self.classes: list[Rules] = [_with(base, each) for each in limits]
         self._varies = any(limits)
+        # Rounded as readings are, so that one just at its limit is not over it. Times need doubles.
         self._numbers = {
-            key: np.array([value_of(each, key) for each in self.classes], np.float64)
+            key: np.array([value_of(x, key) for x in self.classes], np.float32).astype(np.float64)
             for key, value in reduce(dict.__or__, limits).items()
             if isinstance(value, int | float)
         }
