@@ -2,14 +2,17 @@
 
 from dataclasses import replace
 
+import pyarrow.parquet as pq
 import pytest
 
 from fabwatch.model.controls import Remark, Silence, WindowReport
+from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
 from fabwatch.util.units import DAY
 from tests.support.browser import chromium, tab, visit
+from tests.support.changing import COMMENT, changing
 from tests.support.logs import GPU_LOST, append, syslog
 from tests.support.maps import congested, racked
 from tests.support.processes import Daemon
@@ -305,6 +308,29 @@ def test_a_long_report_and_a_long_list_of_jobs_have_a_way_to_the_rest(page, tmp_
         page.get_by_role("button", name="Safe to take down?").click()
         page.get_by_text("4 more jobs").click()
         expect(page.get_by_role("listitem").filter(has_text="GPUs) would")).to_have_count(14)
+
+
+def test_changes_fold_a_burst_and_show_on_an_incident_and_tables_download(page, tmp_path):
+    with changing(tmp_path, locked=True) as stage:
+        snapshot = stage.published.snapshot
+        added = LogEntry(snapshot.time, EntryType.LINK_ADDED, text=f"{MARKUP} was added.")
+        stage.store(replace(snapshot, log_entries=(added,) * 1000), [])
+        page.goto(f"{stage.url}/#token={(tmp_path / 'token').read_text().strip()}")
+        page.get_by_role("link", name="Fleet").click()
+        expect(page.locator("tbody tr")).to_have_count(7)
+        expect(page.locator("main")).to_contain_text("it was not running")
+        expect(page.locator("main")).to_contain_text(f"started: {COMMENT}. By day-shift.")
+        assert page.locator("main img").count() == 0
+        page.get_by_role("link", name="Link added, 1,000 times").click()
+        expect(page.locator(".pager")).to_contain_text("1 to 50 of 1,000")
+        visit(page, f"/incident/{stage.slow}")
+        before = page.get_by_role("region", name="What changed just before")
+        expect(before.locator("tbody tr").first).to_contain_text("10 min beforeThe firmware of")
+        visit(page, "/export")
+        with page.expect_download() as download:
+            page.get_by_role("link", name="jobs.parquet").click()
+        assert pq.read_table(download.value.path())["job"].to_pylist() == ["short", "long"]
+        page.errors[:] = [x for x in page.errors if "401" not in x]  # The page itself is locked.
         page.close()
 
 

@@ -1,6 +1,7 @@
 """A few hours in which much changes, through the daemon's own engine and store."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -71,7 +72,8 @@ async def _live(folder):
 @contextmanager
 def changing(folder, locked=False):
     """Yield a stage, whose `slow` is the number of the incident on `LINK`."""
-    snapshot, slow = asyncio.run(_live(folder))
+    with ThreadPoolExecutor() as pool:  # Playwright has an event loop in this thread.
+        snapshot, slow = pool.submit(asyncio.run, _live(folder)).result()
     with Stage(folder, snapshot, locked) as stage:
         stage.slow = slow
         yield stage
