@@ -100,5 +100,5 @@ def _summary(count: int, seconds: float, watched: float, is_whole: bool) -> str:
     if not watched:
         blind = "fabwatch has no record of the fabric in this period."
         return f"{text}, but {blind}" if count else f"Cannot tell what changed: {blind}"
-    share = f"{min(math.floor(watched * 100), 99)}%" if watched >= 0.01 else "under 1%"
-    return f"{text}, but fabwatch watched only {share} of these {duration_text(seconds)}."
+    share = f"only {min(math.floor(watched * 100), 99)}%" if watched >= 0.01 else "under 1%"
+    return f"{text}, but fabwatch watched {share} of these {duration_text(seconds)}."

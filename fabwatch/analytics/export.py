@@ -1,7 +1,7 @@
 """Writes the stored past as flat Parquet tables. docs/export.md describes each column."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,15 +27,6 @@ def _fields(kind: pa.DataType, *paths: str, **named: str) -> dict[str, _Column]:
     """Describe columns that are fields of a row's JSON. A path's last part is the name."""
     named = {path.rpartition(".")[2]: path for path in paths} | named
     return {name: (kind, f"json_extract(json, '$.{path}')") for name, path in named.items()}
-
-
-def _joined(path: str, item: str = "value") -> _Column:
-    items = f"SELECT DISTINCT {item} AS item FROM json_each(stored.json, '$.{path}')"
-    return _TEXT, f"(SELECT group_concat(item, ', ') FROM ({items}))"
-
-
-def _of_item(path: str) -> str:
-    return f"CASE WHEN type IN ('object', 'array') THEN json_extract(value, '${path}') END"
 
 
 def _cost(prefix: str) -> dict[str, _Column]:
@@ -74,18 +65,15 @@ _TABLES = {
         | _fields(_TEXT, "key", "kind", "severity", "state")
         | _fields(_TIME, "began_at", "opened_at", "resolved_at")
         | _fields(_INT, "merged_into")
-        | {
-            "link_id": (_INT, _INCIDENT_PORTS),
-            "ports": _joined("ports", f"{_of_item('.node')} || ':' || {_of_item('.port')}"),
-            "racks": _joined("ports", _of_item(".rack")),
-        }
+        | {"link_id": (_INT, _INCIDENT_PORTS)}
+        | _fields(_TEXT, "ports", racks="ports")
         | _fields(_TEXT, "cable", "summary", "cause", "action")
         | _fields(_TIME, acknowledged_at="acknowledged.at", repaired_at="repair.at")
         | _fields(_TEXT, acknowledged_by="acknowledged.by", repaired_by="repair.by")
         | _fields(_TEXT, repair_state="repair.state")
         | _fields(_INT, "impact.gpus_affected", "impact.gpus_at_risk")
         | _cost("impact.")
-        | {"jobs": _joined("impact.jobs")},
+        | _fields(_TEXT, "impact.jobs"),
     ),
     "events": _Table(
         *("events", "record", "at BETWEEN ?1 AND ?2", ["type"]),
@@ -93,8 +81,7 @@ _TABLES = {
         | _fields(_TEXT, "type")
         | {"incident_id": (_INT, "incident"), "link_id": (_INT, "ports")}
         | _fields(_INT, silence_id="silence")
-        | {"ports": _joined("ports", f"{_of_item('[0]')} || ':' || {_of_item('[1]')}")}
-        | _fields(_TEXT, "text", author="by", before_json="before", after_json="after"),
+        | _fields(_TEXT, "ports", "text", author="by", before_json="before", after_json="after"),
     ),
     "jobs": _Table(
         *("runs", "json", _JOBS_IN_PERIOD, ["job", "started_at"]),
@@ -102,11 +89,17 @@ _TABLES = {
         | _fields(_TIME, started_at="start", ended_at="end")
         | _fields(_BOOL, "running")
         | _fields(_INT, "gpus")
-        | {"nodes": _joined("nodes")}
-        | _fields(_TEXT, "outcome", "verdict", "effect", "summary")
+        | _fields(_TEXT, "nodes", "outcome", "verdict", "effect", "summary")
         | _fields(_INT, "watched_seconds", "blind_seconds", incident_id="incident")
         | _cost(""),
     ),
+}
+# The columns that are stored as lists, and what each keeps of an item. An event's port is a list.
+_LISTS: dict[str, Callable[[Any], str | None]] = {
+    "ports": lambda x: f"{x[0]}:{x[1]}" if isinstance(x, list) else f"{x['node']}:{x['port']}",
+    "racks": lambda port: port.get("rack"),
+    "jobs": str,
+    "nodes": str,
 }
 _LINK_TYPES = {"speed_gbps": _FLOAT, "length_m": _FLOAT, "installed": _TIME, "replaced": _TIME}
 _LINKS = {"id": _INT, "name": _TEXT, "since": _TIME, "until": _TIME, "hours": _FLOAT}
@@ -158,6 +151,9 @@ def _groups(
         columns = (f"CAST({y} AS TEXT)" if x == _TEXT else y for x, y in table.columns.values())
         query = f"SELECT {', '.join(columns)} FROM ({source}) AS stored WHERE json_valid(json)"
         frame = pd.DataFrame(database.rows(query, *values), columns=[*table.columns], dtype=object)
+        for name in _LISTS.keys() & table.columns.keys():
+            texts = {x: _joined(x, _LISTS[name]) for x in frame[name].dropna().unique()}
+            frame[name] = frame[name].map(texts).astype(object)
         return frame.dropna(subset=table.key[0])
 
     fresh = [read("SELECT value AS json FROM json_each(?)", json.dumps(live))] if live else []
@@ -172,6 +168,13 @@ def _groups(
             part = part[[x not in replaced for x in part[table.key].itertuples(index=False)]]
         yield from [part] * bool(len(part))
     yield from fresh
+
+
+def _joined(items: str, name_of: Callable[[Any], str | None]) -> str | None:
+    try:
+        return ", ".join(dict.fromkeys(filter(None, map(name_of, json.loads(items))))) or None
+    except (ValueError, TypeError, LookupError, AttributeError):  # The row is damaged.
+        return None
 
 
 def _links(database: Reader, unstored: Mapping[int, LinkRecord] | None) -> pd.DataFrame:

@@ -38,7 +38,8 @@ async def _export(ctx: Context, query: ExportQuery) -> web.Response:
     def write() -> BinaryIO:
         snapshot = ctx.published.snapshot
         period = query.period(snapshot.time)
-        known = _live(snapshot, query.table, *period), ctx.backend.records.links.unstored(snapshot)
+        unstored = {} if query.table == "jobs" else ctx.backend.records.links.unstored(snapshot)
+        known = _live(snapshot, query.table, *period), unstored
         try:
             with NamedTemporaryFile(prefix="fabwatch-", suffix=".parquet") as file:
                 ctx.analyse("export:export", query.table, file.name, *period, *known)

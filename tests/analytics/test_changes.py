@@ -102,7 +102,7 @@ def test_pages_and_printed_times_lose_no_change(changed):
 
 def test_the_command_says_when_fabwatch_was_not_watching(changed):
     text = fabwatch("changes", "--url", changed.url).stdout
-    assert text.startswith("6 changes, but fabwatch watched only under 1% of these 7 days.")
+    assert text.startswith("6 changes, but fabwatch watched under 1% of these 7 days.")
     assert "Its records begin at 2027-01-15 08:05 UTC." in text
     assert "it was not running" in text
     assert "h3 was drained. By night-shift." in text

@@ -308,6 +308,7 @@ def test_a_long_report_and_a_long_list_of_jobs_have_a_way_to_the_rest(page, tmp_
         page.get_by_role("button", name="Safe to take down?").click()
         page.get_by_text("4 more jobs").click()
         expect(page.get_by_role("listitem").filter(has_text="GPUs) would")).to_have_count(14)
+        page.close()
 
 
 def test_changes_fold_a_burst_and_show_on_an_incident_and_tables_download(page, tmp_path):
@@ -323,6 +324,12 @@ def test_changes_fold_a_burst_and_show_on_an_incident_and_tables_download(page, 
         assert page.locator("main img").count() == 0
         page.get_by_role("link", name="Link added, 1,000 times").click()
         expect(page.locator(".pager")).to_contain_text("1 to 50 of 1,000")
+        visit(page, "/changes?since=30d")
+        for name, text in (("h99", "is named 'h99'"), ("R1", "5 changes, but")):
+            page.get_by_label("Node, rack, link or cable").fill(name)
+            page.get_by_role("button", name="Filter").click()
+            expect(page.locator("main")).to_contain_text(text)
+        assert page.url.endswith("since=30d&name=R1")
         visit(page, f"/incident/{stage.slow}")
         before = page.get_by_role("region", name="What changed just before")
         expect(before.locator("tbody tr").first).to_contain_text("10 min beforeThe firmware of")
@@ -330,7 +337,7 @@ def test_changes_fold_a_burst_and_show_on_an_incident_and_tables_download(page, 
         with page.expect_download() as download:
             page.get_by_role("link", name="jobs.parquet").click()
         assert pq.read_table(download.value.path())["job"].to_pylist() == ["short", "long"]
-        page.errors[:] = [x for x in page.errors if "401" not in x]  # The page itself is locked.
+        page.errors[:] = [x for x in page.errors if "401" not in x and "404" not in x]
         page.close()
 
 

@@ -2,6 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { asProblem, filterForm, filterInput, period } from "../filters.js";
 import { duration, number, percent, plural, seconds, sentence, words } from "../format.js";
 import { address, choices, here, incidentLink, joined, muted, notice, pager, section, table, time } from "../parts.js";
 import { questionHeading } from "../questions.js";
@@ -17,26 +18,30 @@ const MAX_NODES = 4;
 
 export const title = () => "What changed";
 export const noRefresh = true;
-export const load = (_, { since, until, type, name, offset }) =>
-  get("changes", { since, until, type, name, offset, fold: !type, limit: 50 });
+export const load = (_, { type, name, offset, ...times }) =>
+  get("changes", { ...period(times), type, name, offset, fold: !type, limit: 50 }).catch(asProblem);
 
-export function render(data, { since = "", until, type = "", name, offset }) {
-  const types = Object.entries(data.counts).map(([x, count]) => [x, `${words(x)} ${number(count)}`]);
-  const span = [time(data.start), " to ", time(data.end)];
-  const everything = h("a", { href: address("changes") }, "Show the whole week");
-  return [
+export function render(data, given) {
+  const { since = "", until, type = "", name, offset } = given;
+  const input = filterInput(given);
+  const top = [
     questionHeading("changes", data.summary, !until && choices("Period", "since", since, PERIODS)),
-    blindSpots(data),
-    section(
-      name ? `Changes of ${name}` : "Changes",
-      [
-        types.length > 0 && choices("Type", "type", type, [["", "All"], ...types]),
-        data.changes.length > 0 && changeTable(data.changes, (each) => time(each.time)),
-        pager(data.total, offset),
-      ],
-      muted(span, (name || until) && [". ", everything]),
+    filterForm(
+      (name || until || since) && address("changes"),
+      input("Node, rack, link or cable", "name", "text"),
+      input("Since", "since", "date"),
+      input("Until", "until", "date"),
     ),
   ];
+  if (data.problem) return [top, notice("warning", data.problem)];
+  const types = Object.entries(data.counts).map(([x, count]) => [x, `${words(x)} ${number(count)}`]);
+  const list = [
+    types.length > 0 && h("div.questions", choices("Type", "type", type, [["", "All"], ...types])),
+    data.changes.length > 0 && changeTable(data.changes, (each) => time(each.time)),
+    pager(data.total, offset),
+  ];
+  const span = muted(time(data.start), " to ", time(data.end));
+  return [top, section(name ? `Changes of ${name}` : "Changes", [blindSpots(data), list], span)];
 }
 
 function blindSpots({ start, records_begin: first, unwatched, warnings }) {
@@ -83,7 +88,7 @@ function where({ ports, burst }) {
 /** An incident's section on what changed on its links in the day before it began. */
 export function changesBefore({ changes, changes_total: total, began_at: began, opened_at: until }) {
   if (!changes?.length) return null;
-  const ahead = ({ time }) => seconds(began) - seconds(time);
+  const ahead = (each) => seconds(began) - seconds(each.time);
   const when = (each) => (ahead(each) > 0 ? `${duration(ahead(each))} before` : "As it began");
   const since = new Date(Date.parse(began) - 86_400_000).toISOString();
   const all = h("a", { href: address("changes", undefined, { since, until }) }, "Everything in that day");

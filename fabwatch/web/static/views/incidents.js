@@ -2,16 +2,15 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { age, duration, kindName, kinds, plural, seconds, sentence, symptom, words } from "../format.js";
+import { asProblem, filterForm, filterInput, period } from "../filters.js";
+import { age, duration, kindName, kinds, plural, seconds, symptom, words } from "../format.js";
 import {
   address,
   choices,
   empty,
   field,
   heading,
-  here,
   link,
-  linkButton,
   muted,
   notice,
   pager,
@@ -32,25 +31,11 @@ const STATES = [
 ];
 const FILTERS = ["q", "severity", "kind", "node", "rack", "link", "since", "until"];
 
-let filledFrom; // The address whose filters the form shows.
-
 export const title = () => "Incidents";
 
-/** A day in the address is in this browser's time zone, and `until` includes it. */
-function moment(text, daysLater) {
-  const [, year, month, day] = text?.match(/^(\d{4})-(\d\d)-(\d\d)$/) ?? [];
-  return day ? new Date(year, month - 1, Number(day) + daysLater).toISOString() : text;
-}
-
-export async function load(_, parameters) {
-  const { state, since, until } = parameters;
-  const asked = { state: state || "all", limit: 50, since: moment(since, 0), until: moment(until, 1) };
-  try {
-    return await get("views/incidents", { ...parameters, ...asked });
-  } catch (error) {
-    if (![400, 404].includes(error.status)) throw error;
-    return { problem: sentence(error.message) }; // The form stays, so that it can be put right.
-  }
+export function load(_, parameters) {
+  const asked = { state: parameters.state || "all", limit: 50, ...period(parameters) };
+  return get("views/incidents", { ...parameters, ...asked }).catch(asProblem);
 }
 
 export function render({ incidents, total, has_stored: hasStored, problem }, parameters) {
@@ -72,24 +57,15 @@ export function render({ incidents, total, has_stored: hasStored, problem }, par
 }
 
 function form(given) {
-  const input = (label, name, type) => field(label, h("input", { name, type, value: given[name] }));
+  const input = filterInput(given);
   const select = (label, name, values, text) => {
     const option = (value) =>
       h("option", { value, selected: value === given[name] }, value ? text(value) : "Any");
     return field(label, h("select", { name }, ["", ...values].map(option)));
   };
-  function onsubmit(event) {
-    event.preventDefault();
-    location.hash = here({ ...Object.fromEntries(new FormData(event.target)), offset: "" });
-  }
-  // An update leaves what was typed alone, but a new address, as after Back, has to replace it.
-  if (filledFrom !== location.hash) queueMicrotask(() => document.forms.filters?.reset());
-  filledFrom = location.hash;
   const byName = Object.keys(kinds).sort((a, b) => kindName(a).localeCompare(kindName(b)));
-  const clear = linkButton("Clear", address("incidents", undefined, { state: given.state }));
-  return h(
-    "form.filters",
-    { name: "filters", key: "filters", "aria-label": "Filters", onsubmit },
+  return filterForm(
+    FILTERS.some((name) => given[name]) && address("incidents", undefined, { state: given.state }),
     input("Text", "q", "text"),
     select("Kind", "kind", byName, kindName),
     select("Severity", "severity", ["critical", "warning", "info"], words),
@@ -98,7 +74,6 @@ function form(given) {
     input("Link", "link", "text"),
     input("Since", "since", "date"),
     input("Until", "until", "date"),
-    h("div.actions", h("button.primary", "Filter"), FILTERS.some((name) => given[name]) && clear),
   );
 }
 
