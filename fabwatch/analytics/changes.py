@@ -17,7 +17,7 @@ from fabwatch.util.units import MINUTE, duration_text, iso_time, plural
 
 _BURST_GAP = 10 * MINUTE  # The longest pause within a burst.
 _MIN_BURST = 10
-_WELL_WATCHED = 0.95
+_WELL_WATCHED = 0.99
 _MIN_UNWATCHED = MINUTE
 
 

@@ -51,4 +51,4 @@ class LatestChangesJson(TypedDict):
 class UnwatchedJson(TypedDict):
     start: Time
     end: Time
-    watched: Annotated[float, Doc("The share of links' time that was watched. It is under 0.95.")]
+    watched: Annotated[float, Doc("The share of links' time that was watched. It is under 0.99.")]

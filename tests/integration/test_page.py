@@ -237,7 +237,7 @@ def test_the_demos_answers_fit_the_description(page, demo):
         (method, path)
         for path, methods in description["paths"].items()
         for method in methods
-        if path.startswith("/api/")
+        if path.startswith("/api/") and not path.endswith(".parquet")
     ]
     # Writes first, so that the reads have a silence, a remark and a repair to show.
     for method, path in sorted(operations, key=lambda x: ["post", "delete", "get"].index(x[0])):

@@ -41,7 +41,7 @@ export function render(data, given) {
     pager(data.total, offset),
   ];
   const span = muted(time(data.start), " to ", time(data.end));
-  return [top, section(name ? `Changes of ${name}` : "Changes", [blindSpots(data), list], span)];
+  return [top, blindSpots(data), section(name ? `Changes of ${name}` : "Changes", list, span)];
 }
 
 function blindSpots({ start, records_begin: first, unwatched, warnings }) {
