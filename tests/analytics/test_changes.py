@@ -12,7 +12,7 @@ import pytest
 
 from fabwatch.analytics.changes import changes
 from fabwatch.model.event_log import EntryType, LogEntry
-from fabwatch.model.topology import Link, Port
+from fabwatch.model.topology import Port
 from fabwatch.report.changes import changes_lines
 from fabwatch.report.text import seconds
 from fabwatch.store.database import Database
@@ -23,7 +23,8 @@ from tests.store.test_migrations import RELEASED
 from tests.support.changing import COMMENT, LINK
 from tests.support.openapi import check_answer
 from tests.support.processes import fabwatch, need
-from tests.support.rig import START, port
+from tests.support.rig import START, Rig, port
+from tests.support.stage import Stage
 from tests.support.stored_rig import StoredRig
 
 EVERY = [
@@ -183,15 +184,13 @@ def test_a_damaged_row_is_skipped(rig):
     assert (answer["total"], answer["counts"]) == (1, {"link_added": 1})
 
 
-def test_a_link_that_has_gone_is_still_found_by_its_name(tmp_path):
-    with closing((rig := StoredRig(tmp_path, rails=1).step(2)).database):
-        gone = Link(port("h1:mlx5_0"), port("l0:1"))
-        rig.records.event_log.append(LogEntry(rig.now, EntryType.LINK_REMOVED, ports=gone[:2]))
-        asyncio.run(rig.database.commit())
-        for name in ("h1", "l0:1"):
-            assert types(ask(rig, START, scope=rig.records.changes.scope((), [name]))) == [
-                "link_removed"
-            ]
+def test_a_link_that_has_gone_is_still_found_by_its_name(rig, tmp_path):
+    ends = port("h4:mlx5_0"), port("l0:4")
+    rig.step(2).records.event_log.append(LogEntry(rig.now, EntryType.LINK_REMOVED, ports=ends))
+    rig.step()
+    with Stage(tmp_path, replace(Rig(hosts=2, rails=1).step().snapshot, time=rig.now)) as stage:
+        for name in ("h4", "l0:4", "h4:mlx5_0 ↔ l0:4", "l0"):
+            assert types(stage.ask("changes", name=name)[1]) == ["link_removed"]
 
 
 ON_A_FULL_DISK = """
