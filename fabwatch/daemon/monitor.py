@@ -111,11 +111,11 @@ class Monitor:
     @contextmanager
     def fast_forward(self, history_every: int) -> Iterator[None]:
         """Run through a made-up past at twice the speed: save no checkpoint, and thin history."""
-        self._fast_forward = cycle(range(history_every))
+        self._fast_forward, self.history.is_replaying = cycle(range(history_every)), True
         try:
             yield
         finally:
-            self._fast_forward = None
+            self._fast_forward, self.history.is_replaying = None, False
 
     async def command(self, command: Command) -> None:
         known = self.snapshot.incidents

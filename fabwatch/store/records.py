@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from fabwatch.model.controls import Silence
-from fabwatch.model.event_log import EntryType, LogEntry
+from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Event, Incident, IncidentJson
 from fabwatch.model.job import RunKey
 from fabwatch.model.kinds import Kind
@@ -120,12 +120,6 @@ class Records:
     def timeline(self, incident_id: int) -> list[LogEntry]:
         """Return an incident's log, in order, with its silences and the changes to its ports."""
         return self.event_log.timeline(incident_id)
-
-    def log_between(self, start: float, end: float, types: Iterable[EntryType]) -> list[LogEntry]:
-        """Return the entries of these types from `start` up to `end`, in order."""
-        where = "at >= ? AND at < ? AND type IN (SELECT value FROM json_each(?))"
-        query = f"SELECT record FROM events WHERE {where} ORDER BY id"
-        return self._database.records(LogEntry, query, start, end, json.dumps(list(types)))
 
     def silences(self, ending_after: float) -> list[Silence]:
         query = "SELECT record FROM silences WHERE at > ?"

@@ -62,7 +62,8 @@ def test_each_output_names_the_part(tmp_path, arrange, part):
     (incident,) = snapshot.incidents
     document, health = incident.to_json(), DaemonHealth("1", "default", 60, 0.1)
     assert shared_part(document) == part
-    assert f'node="{part}"'.encode() in Exposition(MetricsSettings()).render(snapshot, health)
+    node = "l0" if arrange is a_module else part  # Alerts are routed by the node that holds it.
+    assert f'node="{node}"'.encode() in Exposition(MetricsSettings()).render(snapshot, health)
     with Stage(tmp_path, snapshot) as stage:
         assert stage.ask("views/incident", id=incident.id)[1]["title"].lower() == part.lower()
         for view in ("views/overview", "views/map", "views/jobs", "report"):
@@ -87,7 +88,7 @@ def test_bad_readings_count_against_their_collector(tmp_path):
         metrics = Exposition(MetricsSettings()).render(snapshot, stage.health)
     assert [each["bad_readings"]["zero"] for each in sources] == [3, 0]
     assert b'fabwatch_source_bad_readings_total{reason="zero",source="mqtt"} 3.0' in metrics
-    status["links_ignored"] = 0
+    status |= {"links_ignored": 0, "testing": []}
     status |= {"links": 16, "links_unseen": 0, "unresolved": 0, "subnets": [], "incidents": []}
     status |= {"actions": [], "breaker": snapshot.breaker.to_json()}
     lines = [line.text for line in status_lines(status)]

@@ -18,13 +18,14 @@ from fabwatch.store.database import Database
 from fabwatch.store.event_log import EventLog
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.units import DAY, HOUR
+from tests.support.event_log import stored_entries
 from tests.support.host_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.rig import HALF, START, Rig, port
 
 
 def whole_log(monitor, *types):
-    return monitor.records.log_between(0, math.inf, types or EntryType)
+    return stored_entries(monitor.records, types or EntryType)
 
 
 def fail_writes(monitor):

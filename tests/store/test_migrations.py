@@ -1,7 +1,6 @@
 """A folder from an older release opens whole, and a migration that fails harms nothing."""
 
 import json
-import math
 import shutil
 import sqlite3
 import subprocess
@@ -27,6 +26,7 @@ from fabwatch.store.history.settings import HistorySettings
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError
 from tests.store import format_1
+from tests.support.event_log import stored_entries
 from tests.support.monitoring import Driven, monitoring
 from tests.support.processes import need
 from tests.support.receivers import Service
@@ -163,7 +163,7 @@ async def test_the_released_folder_goes_on_where_it_stopped(folder):
 def test_released_incidents_get_timelines(folder):
     with closing(Database(folder)) as database:
         flap, degraded, optics = (Records(database).timeline(x) for x in (1, 2, 3))
-        silences = Records(database).log_between(0, math.inf, ["silence_added"])
+        silences = stored_entries(Records(database), ["silence_added"])
     assert [(x.type, x.by, x.text) for x in flap[1:]] == [("acknowledged", "ana", "DO NOT reseat")]
     assert [x.type for x in degraded] == ["opened", "acknowledged", "repaired", "resolved"]
     assert degraded[2].text == "Neues Kabel ✓"

@@ -12,6 +12,7 @@ from fabwatch.model.controls import Command, Remark
 from fabwatch.model.event_log import EntryType
 from fabwatch.model.snapshot import Inputs
 from fabwatch.util.errors import SourceError
+from tests.support.event_log import stored_entries
 
 
 class Device(Actuator):
@@ -131,7 +132,7 @@ class Site:
     @property
     def log(self):
         types = EntryType.ACTION, EntryType.BREAKER_TRIPPED, EntryType.BREAKER_RESET
-        entries = self.monitor.records.log_between(0, self.rig.now + 1, types)
+        entries = stored_entries(self.monitor.records, types)
         return [
             (x.by, x.after["verb"], x.after["state"]) if x.after else (x.by, x.type)
             for x in entries

@@ -43,6 +43,7 @@ class History:
         self._progress = threading.Condition()
         self._now: float | None = None
         self._age_limit = 0.0
+        self.is_replaying = False  # Time runs fast, so a file for each window would be a waste.
         self._offered = self._awaited = self._recorded = 0
         self._errors: dict[str, str | None] = {"record": None, "write": None, "compact": None}
         self._threads = [
@@ -148,7 +149,11 @@ class History:
 
     def _record(self, sample: Sample) -> None:
         if self._now is not None and sample.time // _WINDOW != self._now // _WINDOW:
-            self._write(everything=True)
+            if self.is_replaying:
+                with self._lock:
+                    self._recorder.close_rows()
+            else:
+                self._write(everything=True)
         self._now, self._age_limit = sample.time, sample.age_limit
         with self._lock:
             self._recorder.add(sample)

@@ -28,6 +28,7 @@ _QUESTIONS = {
     "changes": "changes?since=397d&limit=50",
     "fleet": "fleet?since=397d&by=switch&limit=50",
     "risk": "risk?limit=50",
+    "export": "export/events.parquet?since=397d",
 }
 
 
