@@ -40,15 +40,16 @@ def entries(database: Reader, types: Sequence[EntryType], *after: str) -> pd.Dat
     return frame.astype({"time": float, "incident": "Int64", "ports": int})
 
 
-def links(database: Reader) -> pd.DataFrame:
-    """Return the inventory by id, with the `COLUMNS` of a link's record.
+def links(database: Reader, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
+    """Return the inventory by id, with some columns of a link's record, and its identities.
 
     A row holds from `since` to `until`, which is infinite for a link's present hardware. The rows
     of one link have the same `place`.
     """
-    rows = database.rows(f"SELECT id, since, at, {', '.join(COLUMNS)} FROM links ORDER BY id")
-    frame = pd.DataFrame(rows, columns=["id", "since", "until", *COLUMNS], dtype=object)
-    frame = frame.astype({"id": int} | dict.fromkeys(_NUMBERS, float)).set_index("id")
+    columns = [*dict.fromkeys(["a_identity", "b_identity", *columns])]
+    rows = database.rows(f"SELECT id, since, at, {', '.join(columns)} FROM links ORDER BY id")
+    frame = pd.DataFrame(rows, columns=["id", "since", "until", *columns], dtype=object)
+    frame = frame.astype({"id": int} | {x: float for x in _NUMBERS if x in frame}).set_index("id")
     frame["until"] = frame["until"].fillna(np.inf)
     a, b = frame["a_identity"].to_numpy(), frame["b_identity"].fillna("").to_numpy()
     frame["place"] = pd.factorize(np.where(a < b, a + " " + b, b + " " + a))[0]

@@ -69,7 +69,7 @@ class Past:
 
     def __init__(self, database: Reader, now: float) -> None:
         self._database, self._now = database, now
-        links = frames.links(database)
+        links = frames.links(database, ["medium", "speed_gbps"])
         self._size = size = links.index.max() + 1 if len(links) else 0
         failures = frames.failures(database, links)
         self.failures = failures[~failures["shared"] & (failures["time"] <= now)]
