@@ -21,6 +21,7 @@ _SIGNS = {
     Kind.OPTICS: {"rx_dbm": -2.0, "celsius": 4.0},
     Kind.DEGRADED: {"retrainings": 2.0},
 }
+_SEEN_IN_LEVELS = [Kind.BER_DRIFT, Kind.OPTICS]
 _NOISE = {"log_ber": 0.1, "fec_tail": 0.3, "rx_dbm": 0.1, "celsius": 1.0}  # Of one day's value.
 _BACKGROUND = {"bounces": 0.002, "retrainings": 0.01}  # Per link and day.
 _SHORTEST, _LONGEST = 2 * DAY, 21 * DAY  # From a sign's start to its height.
@@ -48,13 +49,13 @@ class PastMeasures:
         failures, span = past.failures, past.end - past.start
         signs = [(x.link, x.kind, x.at, x.repairs[-1]) for x in failures]
         signs = [x for x in signs if random.random() < precursors]
+        kinds, last = [x.kind for x in failures], past.end + _LONGEST
         # The failures that come after the end have signs too.
-        drawn = (false_alarms, past.start, math.inf), (precursors, past.end, math.inf)
-        for share, first, repaired in drawn:
-            last = past.end + _LONGEST
+        coming = precursors, past.end, _SEEN_IN_LEVELS if leads_to_live else kinds
+        for share, first, choices in ((false_alarms, past.start, kinds), coming):
             for _ in range(random.poisson(share * len(failures) * (last - first) / span)):
-                link, like = random.choice(past.wiring.links), random.integers(len(failures))
-                signs.append((link, failures[like].kind, random.uniform(first, last), repaired))
+                link, kind = random.choice(past.wiring.links), random.integers(len(choices))
+                signs.append((link, choices[kind], random.uniform(first, last), math.inf))
         self._ports: Indices = np.array([x[0] for x in signs], np.intp)
         self._ports = np.where(
             random.random(len(signs)) < 0.5, self._ports, past.wiring.far[self._ports]

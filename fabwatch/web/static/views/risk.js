@@ -42,7 +42,7 @@ function links(items) {
     ["Why", (each) => each.reasons.map((text) => h("div", sentence(text)))],
     ["Jobs now", jobs, "wide"],
     ["Chance in a week", (each) => percent(each.chance), "number.wide"],
-    ["GPU-hours at risk", (each) => number(each.gpu_hours_at_risk), "number"],
+    ["GPU-hours at risk", (each) => number(each.gpu_hours_at_risk), "number.wide"],
   ];
   return table(columns, items, (each) => each.link);
 }
