@@ -9,7 +9,7 @@ from scipy.special import bdtrc, stdtr
 from sklearn.linear_model import LogisticRegression
 
 from fabwatch.analytics.signs import SIGNS, Past, Week
-from fabwatch.model.risk import ForecastJson, ScoreJson, Suspect
+from fabwatch.model.risk import ForecastJson, ScoreJson, Suspect, WhyNot
 from fabwatch.store.database import Reader
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, which
 from fabwatch.util.units import DAY, WEEK, plural, rounded
@@ -17,12 +17,15 @@ from fabwatch.util.units import DAY, WEEK, plural, rounded
 _MIN_FAILURES = 20  # To learn from.
 _MIN_TESTED, _MAX_TESTED = 4, 26  # Weeks.
 _SIGNIFICANCE = 0.01  # It is low because the test is made again every week.
+_MIN_LEAD = 1.25  # A large site can prove a lead that only comes of ranking past failures better.
 _REFIT_AT_GROWTH = 1.3  # In the test, when there are this many times more failures to learn from.
 _NEGATIVES_PER_WEEK = 200
 _SHORTEST_LIST, _LONGEST_LIST, _MAX_SHARE_LISTED = 10, 200, 0.1
 _DOUBLINGS = 3  # Of a sign's unit. Each has a weight of its own, and more adds nothing.
 _MIN_REASON, _MAX_REASONS = math.log(1.5), 3  # A reason raises the odds by half.
 _COSTS_AVERAGED = 500
+_MODEL_SHOWN = 'A model chose these links. It beat the plain rule, "links that failed before"'
+_RULE_SHOWN = "These are the links that failed before. The model is not shown, because it"
 
 _UNITS = np.array([x.unit for x in SIGNS.values()], np.float32)[:, None]
 _LATENESS, _FAILURES, _FAILED_REPAIRS = map(
@@ -155,32 +158,24 @@ def _verdict(trials: list[_Trial], failures: int) -> ForecastJson:
     rule = _score([(x.warned, x.rule) for x in paired or trials])
     model = _score([(x.warned, x.model) for x in paired if x.model is not None])
     p_value = _p_value(paired) if len(paired) >= _MIN_TESTED else None
-    is_shown = p_value is not None and p_value <= _SIGNIFICANCE
-    summary = "These are the links that failed before. The model "
-    if not (model and rule and p_value is not None):
-        summary += (
-            f"has too little history: it needs {_MIN_FAILURES} failures to learn from and then"
-            f" {_MIN_TESTED} weeks of testing, and has had {failures:,} and {len(paired)}."
-        )
-    else:
-        if is_shown:
-            summary = (
-                'A model chose these links. It beat the plain rule, "links that failed before"'
-            )
+    why_not: WhyNot | None = "too_little_history"
+    summary = (
+        f"{_RULE_SHOWN} has too little history: it needs {_MIN_FAILURES} failures to learn from and"
+        f" then {_MIN_TESTED} weeks of testing, and has had {failures:,} and {len(paired)}."
+    )
+    if model and rule and p_value is not None:
+        if p_value <= _SIGNIFICANCE and model["hits"] >= _MIN_LEAD * rule["hits"]:
+            why_not, verdict = None, _MODEL_SHOWN
         else:
-            summary += "is not shown, because it did not beat that rule beyond chance"
-        summary += (
-            f": in {plural(model['weeks'], 'week')} of testing, {model['hits']:,} of the"
+            why_not, verdict = "no_better", f"{_RULE_SHOWN} did not clearly beat that plain rule"
+        summary = (
+            f"{verdict}: in {plural(model['weeks'], 'week')} of testing, {model['hits']:,} of the"
             f" {plural(model['listed'], 'link')} that it listed warned within a week, against"
             f" {rule['hits']:,} of the rule's."
         )
     return {
-        "method": "model" if is_shown else "plain_rule",
-        "why_not_model": None
-        if is_shown
-        else "no_better"
-        if p_value is not None
-        else "too_little_history",
+        "method": "plain_rule" if why_not else "model",
+        "why_not_model": why_not,
         "summary": summary,
         "model": model,
         "plain_rule": rule,

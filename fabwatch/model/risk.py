@@ -7,6 +7,8 @@ from typing_extensions import TypedDict
 from fabwatch.model.api import PageJson, PlaceJson
 from fabwatch.model.json_types import Doc
 
+WhyNot = Literal["too_little_history", "no_better"]
+
 
 class ScoreJson(TypedDict):
     weeks: int
@@ -19,7 +21,7 @@ class ScoreJson(TypedDict):
 
 class ForecastJson(TypedDict):
     method: Literal["model", "plain_rule"]
-    why_not_model: Literal["too_little_history", "no_better"] | None
+    why_not_model: WhyNot | None
     summary: str
     model: Annotated[ScoreJson | None, Doc("Its forward test. Null if it has had none.")]
     plain_rule: Annotated[ScoreJson | None, Doc("In the same weeks, if the model was tested.")]

@@ -66,7 +66,7 @@ def test_with_no_precursors_the_plain_rule_is_shown_and_says_why(relapse):
     for seed in range(2):
         answer = forecast(seed, 0, relapse=relapse, **BUSY)
         assert (answer["method"], answer["why_not_model"]) == ("plain_rule", "no_better")
-        assert "did not beat" in answer["summary"]
+        assert "did not clearly beat" in answer["summary"]
 
 
 def test_with_a_month_of_history_the_plain_rule_is_shown_with_what_it_has_scored(folder):

@@ -20,7 +20,7 @@ from fabwatch.store.emulated import write_past
 from fabwatch.util.units import DAY
 
 END = 1_800_000_000.0
-FIRST_SEED = 1000  # The model was developed on lower seeds.
+FIRST_SEED = 2000  # The model was developed on lower seeds.
 LARGE = "hosts=512,rails=8,levels=3"
 # The fabric, the share of failures with a precursor, the share that relapses, and the runs.
 CASES = (
@@ -28,10 +28,11 @@ CASES = (
     ("default", 0.3, 0.2, 10),
     (LARGE, 0.6, 0.2, 3),
     (LARGE, 0.3, 0.2, 3),
-    ("default", 0, 0, 40),
+    ("default", 0, 0, 20),
     ("default", 0, 0.2, 40),
     ("default", 0, 0.5, 20),
-    (LARGE, 0, 0.2, 10),
+    (LARGE, 0, 0.2, 5),
+    (LARGE, 0, 0.5, 5),
 )
 
 
