@@ -1,5 +1,6 @@
 """The process that answers questions. In a thread, their work would slow every step."""
 
+import gc
 import os
 import pickle
 import pkgutil
@@ -63,6 +64,7 @@ class Worker:
 
 def _serve() -> None:
     os.nice(10)
+    gc.set_threshold(200_000)  # A query returns many rows, and none of them is garbage.
     requests, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     with suppress(EOFError, BrokenPipeError):  # The daemon has gone.
         while True:

@@ -159,8 +159,7 @@ def notes(report: ReportJson) -> Iterator[str]:
 
 
 def actions(report: ReportJson) -> Iterator[str]:
-    if not (figures := report.get("actions")):  # An older daemon sends none.
-        return
+    figures = report["actions"]
     done = [
         f"{plural(count, 'link' if ActionVerb(verb).on_link else 'host')} {ActionVerb(verb).past}"
         for verb, count in figures["done"].items()
