@@ -63,7 +63,7 @@ def fleet(database: Reader, start: float, end: float, by: FleetField, rows: slic
         "start": iso_time(start),
         "end": iso_time(end),
         "records_begin": iso_time(stored["since"].min()) if len(stored) else None,
-        "summary": _summary(whole, worse, compared, end - links["since"].min()),
+        "summary": _summary(whole, worse, compared, frames.watched_seconds(links)),
         "all": whole,
         "shared_failures": len(failures) - len(own),
         "by": by,

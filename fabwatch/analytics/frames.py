@@ -14,7 +14,13 @@ from fabwatch.store.link_inventory import read_days
 from fabwatch.util.units import HOUR
 
 _NUMBERS = "since", "until", "speed_gbps", "length_m", "installed", "replaced"
-_MAX_PORTS_OF_A_PART = 4  # A twin-port module or a splitter cable serves two links.
+_MAX_LINKS_OF_A_PART = 2  # A twin-port module or a splitter cable serves two.
+_PAIR = "coalesce(min({0}, {1}) || ' ' || max({0}, {1}), {0})"
+_KEYS = {
+    "place": _PAIR.format("a_identity", "b_identity"),
+    "names": _PAIR.format("a_node || ':' || a_port", "b_node || ':' || b_port"),
+}
+_UNDAMAGED = "typeof(since) = 'real' AND a_identity NOT NULL"
 _PHYSICAL = [kind.value for kind in Kind if kind.traits.physical]
 _STATE_CHANGES = (
     *(EntryType.OPENED, EntryType.REOPENED, EntryType.ESCALATED),
@@ -33,7 +39,8 @@ def entries(database: Reader, types: Sequence[EntryType], *after: str) -> pd.Dat
     )
     query = (
         "SELECT at, type, incident, json_extract(ports, '$[0]'), json_array_length(ports)"
-        f"{values} FROM events WHERE type IN (SELECT value FROM json_each(?)) ORDER BY id"
+        f"{values} FROM events WHERE type IN (SELECT value FROM json_each(?))"
+        " AND json_valid(ports) ORDER BY id"
     )
     columns = ["time", "type", "incident", "port", "ports", *after]
     frame = pd.DataFrame(database.rows(query, json.dumps(types)), columns=columns, dtype=object)
@@ -47,13 +54,26 @@ def links(database: Reader, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
     of one link have the same `place`.
     """
     columns = [*dict.fromkeys(["a_identity", "b_identity", *columns])]
-    rows = database.rows(f"SELECT id, since, at, {', '.join(columns)} FROM links ORDER BY id")
-    frame = pd.DataFrame(rows, columns=["id", "since", "until", *columns], dtype=object)
+    values = ", ".join([*columns, *_KEYS.values()])
+    rows = database.rows(
+        f"SELECT id, since, at, {values} FROM links WHERE {_UNDAMAGED} ORDER BY id"
+    )
+    frame = pd.DataFrame(rows, columns=["id", "since", "until", *columns, *_KEYS], dtype=object)
     frame = frame.astype({"id": int} | {x: float for x in _NUMBERS if x in frame}).set_index("id")
     frame["until"] = frame["until"].fillna(np.inf)
-    a, b = frame["a_identity"].to_numpy(), frame["b_identity"].fillna("").to_numpy()
-    frame["place"] = pd.factorize(np.where(a < b, a + " " + b, b + " " + a))[0]
-    return frame
+    return frame.assign(place=_places(frame)).drop(columns="names")
+
+
+def _places(links: pd.DataFrame) -> "pd.Series[int]":
+    """Number the links. A new name, a new adapter or a far end that is learnt makes no new one."""
+    ends, names = (pd.factorize(links[x], use_na_sentinel=False)[0] for x in _KEYS)
+    place = pd.Series(ends, links.index).groupby(names).transform("min")
+    place = place.groupby(ends).transform("min")
+    if (is_alone := links["b_identity"].isna()).any():
+        whole = links[~is_alone].assign(place=place[~is_alone])
+        known = whole.melt("place", ["a_identity", "b_identity"]).groupby("value")["place"].min()
+        place = links["a_identity"].where(is_alone).map(known).fillna(place).astype(int)
+    return place
 
 
 def link_names(links: pd.DataFrame) -> "pd.Series[str]":
@@ -77,15 +97,23 @@ def hours(database: Reader, links: pd.DataFrame, start: float, end: float) -> "p
     return pd.Series(total[links.index] / HOUR, links.index)
 
 
+def watched_seconds(links: pd.DataFrame) -> float:
+    """Return for how long the fabric was watched, from its links' `hours`."""
+    return float(links.groupby("place")["hours"].sum().max()) * HOUR
+
+
 def with_links(events: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
     """Add the id of the `link` that each event's `port` had at its `time`, and that link's `place`.
 
-    Events on no stored link are left out. The rest are sorted by time.
+    Events on no stored link are left out. The rest are sorted by time. A link is stored once it is
+    up, so an earlier event, such as the repair that brought it up, goes to its first row.
     """
     ends = links.reset_index(names="link").melt(
         ["link", "place", "since"], ["a_identity", "b_identity"], value_name="port"
     )
     ends = ends.dropna().drop(columns="variable").sort_values(["since", "link"])
+    ends["since"] = ends["since"].where(ends["port"].duplicated(), -np.inf)
+    ends = ends.sort_values("since", kind="stable")
     joined = pd.merge_asof(
         events.sort_values("time", kind="stable").astype({"port": object}),
         ends.astype({"port": object}),
@@ -115,7 +143,8 @@ def failures(database: Reader, links: pd.DataFrame) -> pd.DataFrame:
     is_part = log["incident"].isin(log["incident"][log["merged_into"].notna()])
     found = log[warns & ~is_part].drop_duplicates("incident")
     found = with_links(found[["time", "incident", "kind", "port"]], links)
-    found["shared"] = found["incident"].map(size) > _MAX_PORTS_OF_A_PART
+    ends = 1 + links["b_identity"].notna().loc[found["link"]].to_numpy()
+    found["shared"] = found["incident"].map(size) > _MAX_LINKS_OF_A_PART * ends
     began = dict(database.rows("SELECT id, began_at FROM incidents"))
     watched_since = found["place"].map(links.groupby("place")["since"].min())
     return found[found["incident"].map(began).astype(float) > watched_since].drop(columns="port")

@@ -33,6 +33,7 @@ def repairs(
     log["outcome"] = by_incident["type"].shift(-1).map(verdicts).fillna("untested")
     log["previous"] = by_incident["time"].shift().fillna(log["time"])
     reopened = frames.with_links(log[log["type"] == EntryType.REOPENED.value], links)
+    start = max(start, links["since"].min())
     made = log[(log["type"] == EntryType.REPAIRED.value) & log["time"].between(start, end)]
     made = frames.with_links(made, links).reset_index(drop=True)
     again = pd.concat([failures[~failures["shared"]], reopened]).sort_values("time")
@@ -91,13 +92,17 @@ def spares(
     # Both ends of a cable, and both ports of a twin module, have one serial number.
     unit = ends["serial"].fillna(ends["place"].astype(str))
     ends["unit"] = ends.groupby([ends["part"], unit]).ngroup()
-    history = stored.melt(["since"], ["a_identity", "b_identity"], value_name="identity")
+    history = stored.melt(
+        ["since", "replaced"], ["a_identity", "b_identity"], value_name="identity"
+    )
     history["serial"] = pd.concat([stored["a_serial"], stored["b_serial"]]).to_numpy()
     history["link"] = np.tile(stored.index, 2)
     history = history.dropna(subset="identity").sort_values("link")
-    later = history.groupby("identity", sort=False)[["serial", "since"]].shift(-1)
+    later = history.groupby("identity", sort=False)[["serial", "since", "replaced"]].shift(-1)
     is_replaced = history["serial"].notna() & later["serial"].notna()
     is_replaced &= (history["serial"] != later["serial"]) & later["since"].between(start, end)
+    # A serial also changes when a module is first read, and corrects the cable list.
+    is_replaced &= later["replaced"].notna() & (later["replaced"] != history["replaced"])
     replaced = history.loc[is_replaced, ["link", "identity"]].assign(replaced=True)
     ends = ends.merge(replaced, how="left")
     ends["replaced"] = ends["replaced"].notna()
@@ -110,7 +115,7 @@ def spares(
     # With a Jeffreys prior on the rate, the next quarter's use is negative binomial.
     shape, ahead = parts["used"] + 0.5, parts["in_service"] * _QUARTER / HOUR
     parts["expected"] = (parts["used"] * ahead / parts["hours"]).round(1)
-    is_enough = end - watched["since"].min() >= _MIN_RECORD
+    is_enough = round(frames.watched_seconds(watched) / DAY) * DAY >= _MIN_RECORD
     chances = parts["hours"] / (parts["hours"] + ahead)
     needed = [_quantile(*x) if is_enough else None for x in zip(shape, chances, strict=True)]
     parts["spares"] = pd.Series(needed, parts.index, object)

@@ -58,7 +58,15 @@ def read_days(database: Reader, start: float, end: float) -> Iterator[Day]:
     """Yield the days that overlap a period, in order."""
     query = "SELECT since, at, seconds FROM link_days WHERE at >= ? AND since < ? ORDER BY day"
     for since, until, seconds in database.rows(query, start, end):
-        yield Day(since, until, np.frombuffer(isal_zlib.decompress(seconds), "<f4"))
+        yield Day(since, until, np.frombuffer(unpacked(seconds), "<f4"))
+
+
+def unpacked(data: bytes) -> bytes:
+    """Decompress an array by link id. A damaged one is empty, so it says nothing of any link."""
+    try:
+        return isal_zlib.decompress(data)
+    except (isal_zlib.error, TypeError):
+        return b""
 
 
 class LinkInventory:
@@ -160,6 +168,7 @@ class LinkInventory:
     def _updated(self, now: float, new: LinkRecord, stored: set[StoredLink]) -> StoredLink:
         """Return the link's row: the stored one with what is new, or another for new hardware."""
         replaced = [self._replaced.pop(end.identity or "", 0) for end in new[:2]]
+        new = new._replace(replaced=max(replaced) or None)
         same = (x for x in stored if {y.identity for y in x.record[:2]} == {y[0] for y in new[:2]})
         if link := next(same, None):
             old = link.record
@@ -167,7 +176,7 @@ class LinkInventory:
                 old = old._replace(a=old.b, b=old.a)
             is_other = new.a.differs_in_hardware(old.a) or new.b.differs_in_hardware(old.b)
             speed = max(new.speed_gbps or 0, old.speed_gbps or 0) or None
-            new = new._replace(speed_gbps=speed, replaced=max(replaced) or old.replaced)
+            new = new._replace(speed_gbps=speed, replaced=new.replaced or old.replaced)
             if not is_other:
                 ends = EndRecord(*_over(new.a, old.a)), EndRecord(*_over(new.b, old.b))
                 return link._replace(record=LinkRecord(*ends, *_over(new[2:], old[2:])))

@@ -15,7 +15,7 @@ from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.link_measures import COUNTS, LEVELS, MEASURES, of_links
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.database import Database, Reader, Row
-from fabwatch.store.link_inventory import LinkInventory
+from fabwatch.store.link_inventory import LinkInventory, unpacked
 from fabwatch.util.arrays import Doubles, Floats, grown
 from fabwatch.util.units import DAY, HOUR
 
@@ -36,7 +36,7 @@ def measure_row(day: int, name: str, values: Floats) -> Row:
 def decoded(name: str, data: bytes) -> Floats:
     lowest, step = MEASURES[name]
     values = np.append(np.nan, lowest + step * np.arange(255)).astype(np.float32)
-    return values.take(np.frombuffer(isal_zlib.decompress(data), np.uint8))
+    return values.take(np.frombuffer(unpacked(data), np.uint8))
 
 
 def read_measures(database: Reader, first: int, last: int) -> dict[tuple[int, str], bytes]:

@@ -1,16 +1,19 @@
 """What fails most, from what the real engine found and the store kept."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from scipy.stats import chi2, nbinom
 
 from fabwatch.analytics.fleet import fleet
-from fabwatch.model.topology import Details, Module
+from fabwatch.model.topology import Details, Link, Module
 from fabwatch.report.fleet import fleet_lines
 from fabwatch.store import link_inventory
 from fabwatch.util.units import DAY, HOUR
-from tests.support.rig import HALF, START
+from tests.support import rig as rigs
+from tests.support.rig import HALF, START, port
 from tests.support.stored_rig import StoredRig
 
 LINKS = 24
@@ -185,3 +188,74 @@ def test_spares_cover_the_predicted_quarter(rig):
     even = ask(rig)["spares"][0]
     assert even["expected"] == pytest.approx(2 * 91 * 24 / hours, abs=0.05)
     assert even["spares"] == nbinom.ppf(0.95, 2.5, hours / (hours + 91 * 24))
+
+
+def test_time_that_was_not_watched_is_no_record(rig):
+    rig.step(2)
+    flap(rig, "h1:mlx5_0")
+    flap(rig, "h2:mlx5_1")
+    answer = ask(rig.restart(after=100 * DAY).step(2))
+    assert answer["summary"].startswith("2 failures on 24 links in 80 min: one every 40 min.")
+    assert answer["spares"][0]["spares"] is None
+
+
+def test_ports_that_are_read_before_their_cabling_are_no_more_links(rig):
+    cabling, rig.plan = rig.plan, None
+    rig.step(2).discovered = cabling
+    assert ask(rig.step(2))["all"]["links"] == LINKS
+
+
+def test_a_link_keeps_its_past_through_a_new_adapter(rig, monkeypatch):
+    def adapter(guid):
+        own = port("h1:mlx5_0")._replace(guid=guid, number=1)
+        monkeypatch.setattr(rigs, "port", lambda name: own if name == str(own) else port(name))
+        rig.discovered = replace(cabling, links=(Link(own, port("l0:1")), *cabling.links[1:]))
+
+    cabling, rig.plan = rig.plan, None
+    adapter(1)
+    rig.step(2).tell("repaired", flap(rig, "h1:mlx5_0")).step(10)
+    adapter(2)
+    flap(rig.step(2), "h1:mlx5_0")
+    answer = ask(rig)
+    assert (answer["all"]["links"], answer["all"]["failures"]) == (LINKS, 2)
+    assert [x["outcome"] for x in answer["failed_repairs"]] == ["came_back"]
+
+
+def test_the_repair_of_a_link_that_was_never_up_counts(rig):
+    rig.set_link("h1:mlx5_0", up=0)
+    rig.step(3).tell("repaired").up("h1:mlx5_0")
+    answer = ask(rig.step(10))
+    assert (answer["all"]["failures"], answer["repairs"][0]["held"]) == (0, 1)
+
+
+def test_modules_that_correct_the_cable_list_were_not_replaced(rig):
+    modules, rig.details = rig.details, {}
+    listed = (x._replace(module=Module("Acme", "P-even", f"OLD{x.b}")) for x in rig.plan.links)
+    rig.plan = replace(rig.plan, links=tuple(listed))
+    rig.step(2).details = modules
+    assert [(x["in_service"], x["used"]) for x in ask(rig.step(2))["spares"]] == [(12, 0)] * 2
+
+
+def test_a_fault_that_four_one_ended_links_share_blames_no_part(tmp_path):
+    rig = StoredRig(tmp_path, interval=600, plan=False)
+    rig.silent = {x for x in rig.peer if not x.startswith("l0:")}
+    rig.step(2).step(2, lambda: [rig.bounce(x) for x in rig.ports_of("l0")[:4]]).step(2)
+    answer = ask(rig)
+    rig.database.close()
+    assert (answer["all"]["failures"], answer["shared_failures"]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "damage", "links"),
+    [
+        ("link_days", "seconds = x'01'", LINKS),
+        ("link_measures", "data = x'01'", LINKS),
+        ("links", "since = 'x' WHERE id = 2", LINKS - 1),
+    ],
+)
+def test_a_damaged_row_is_left_out(rig, tmp_path, caplog, table, damage, links):
+    flap(rig.step(2), "h1:mlx5_0")
+    with closing(sqlite3.connect(tmp_path / "fabwatch.db")) as connection, connection:
+        connection.execute(f"UPDATE {table} SET {damage}")
+    whole = ask(rig.restart().step(2))["all"]
+    assert (whole["links"], whole["failures"], caplog.records) == (links, 1, [])
