@@ -41,7 +41,7 @@ END"""
 _STORED_ENDS = " UNION ".join(
     f"SELECT {x}_identity, {x}_node, {x}_port FROM links WHERE {x}_identity NOT NULL AND ("
     f"{x}_node IN names OR {x}_node || ':' || {x}_port IN names OR {x}_rack IN names"
-    " OR cable IN names)"
+    f" OR {x}_serial IN names OR cable IN names)"
     for x in "ab"
 )
 

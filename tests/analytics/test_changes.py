@@ -11,8 +11,9 @@ from dataclasses import replace
 import pytest
 
 from fabwatch.analytics.changes import changes
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.event_log import EntryType, LogEntry
-from fabwatch.model.topology import Port
+from fabwatch.model.topology import Link, Port, Topology
 from fabwatch.report.changes import changes_lines
 from fabwatch.report.text import seconds
 from fabwatch.store.database import Database
@@ -20,7 +21,7 @@ from fabwatch.util.units import DAY, HOUR
 from fabwatch.web.routes import description
 from tests.store.format_1 import rig_at_the_end
 from tests.store.test_migrations import RELEASED
-from tests.support.changing import COMMENT, LINK
+from tests.support.changing import COMMENT, LINK, plug
 from tests.support.openapi import check_answer
 from tests.support.processes import fabwatch, need
 from tests.support.rig import START, Rig, port
@@ -186,11 +187,23 @@ def test_a_damaged_row_is_skipped(rig):
 
 def test_a_link_that_has_gone_is_still_found_by_its_name(rig, tmp_path):
     ends = port("h4:mlx5_0"), port("l0:4")
+    plug(rig, "l0:4", "S7")
     rig.step(2).records.event_log.append(LogEntry(rig.now, EntryType.LINK_REMOVED, ports=ends))
     rig.step()
     with Stage(tmp_path, replace(Rig(hosts=2, rails=1).step().snapshot, time=rig.now)) as stage:
-        for name in ("h4", "l0:4", "h4:mlx5_0 ↔ l0:4", "l0"):
+        for name in ("h4", "l0:4", "h4:mlx5_0 ↔ l0:4", "l0", "S7"):
             assert types(stage.ask("changes", name=name)[1]) == ["link_removed"]
+
+
+def test_a_replaced_switch_is_not_cabled_in_place_of_itself():
+    rig = Rig(plan=False)
+    rig.batches = lambda: [Batch.from_rows(SourceInfo("rig"), rig.now, [], rig.discovered)]
+    for guid in (1, 2):
+        rig.discovered = Topology((), (Link(Port("s1", "1", 9, 1), Port("l0", "5", guid, 5)),))
+        rig.step(2)
+    assert [x.text for x in rig.log if x.type is EntryType.LINK_RECABLED] == [
+        "l0:5 ↔ s1:1 now ends on other hardware with the same name."
+    ]
 
 
 ON_A_FULL_DISK = """

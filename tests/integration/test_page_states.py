@@ -325,6 +325,7 @@ def test_changes_fold_a_burst_and_show_on_an_incident_and_tables_download(page, 
         page.get_by_role("link", name="Link added, 1,000 times").click()
         expect(page.locator(".pager")).to_contain_text("1 to 50 of 1,000")
         visit(page, "/changes?since=30d")
+        expect(page.locator("main")).to_contain_text(" to today, ")
         for name, text in (("h99", "is named 'h99'"), ("R1", "5 changes, but")):
             page.get_by_label("Node, rack, link or cable").fill(name)
             page.get_by_role("button", name="Filter").click()

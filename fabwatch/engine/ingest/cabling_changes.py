@@ -120,6 +120,8 @@ class CablingChanges(PortArrays):
             after = _ends(wiring, link)
             replaced = " and ".join(map(link_name, before))
             text = f"{link_name(after)} was cabled in place of {replaced}."
+            if {*map(str, before[0])} == {*map(str, after)}:
+                text = f"{link_name(after)} now ends on other hardware with the same name."
             yield _entry(step.now, EntryType.LINK_RECABLED, text, before, [after])
 
     def _removed(self, step: Step, source: int) -> Iterator[LogEntry]:

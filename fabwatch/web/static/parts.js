@@ -49,6 +49,13 @@ export const joined = (items, between = ", ") =>
 export const time = (iso) =>
   iso ? h("time", { datetime: iso, title: iso }, moment(seconds(iso))) : UNKNOWN;
 
+/** Today's times have no date, so after another day's, one would seem to be of that day. */
+export function timeSpan(start, end) {
+  const [from, to] = [start, end].map((iso) => new Date(iso).toDateString());
+  const isToday = from !== to && to === new Date(clock.now * 1000).toDateString();
+  return [time(start), isToday ? " to today, " : " to ", time(end)];
+}
+
 const unlessOutdated = (state) => (state === "ok" && clock.outdated ? "unread" : state);
 
 export function icon(given) {

@@ -4,7 +4,20 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { asProblem, filterForm, filterInput, period } from "../filters.js";
 import { duration, number, percent, plural, seconds, sentence, words } from "../format.js";
-import { address, choices, here, incidentLink, joined, muted, notice, pager, section, table, time } from "../parts.js";
+import {
+  address,
+  choices,
+  here,
+  incidentLink,
+  joined,
+  muted,
+  notice,
+  pager,
+  section,
+  table,
+  time,
+  timeSpan,
+} from "../parts.js";
 import { questionHeading } from "../questions.js";
 
 const PERIODS = [
@@ -40,13 +53,13 @@ export function render(data, given) {
     data.changes.length > 0 && changeTable(data.changes, (each) => time(each.time)),
     pager(data.total, offset),
   ];
-  const span = muted(time(data.start), " to ", time(data.end));
+  const span = muted(timeSpan(data.start, data.end));
   return [top, blindSpots(data), section(name ? `Changes of ${name}` : "Changes", list, span)];
 }
 
 function blindSpots({ start, records_begin: first, unwatched, warnings }) {
   const gap = ({ start, end, watched }) => [
-    ["From ", time(start), " to ", time(end)],
+    ["From ", timeSpan(start, end)],
     watched
       ? ` it watched only ${percent(watched)}: it was stopped, or links were not read. `
       : " it was not running, or could read no link. ",

@@ -15,7 +15,7 @@ const list = (...parts) => parts.filter(Boolean).join(", ");
 
 export function render(data, { offset }) {
   const judged = `${plural(data.links_judged, "link")} in service with no open incident`;
-  const none = data.method === "model" ? "shows a sign of failing" : "has failed before";
+  const none = data.method === "model" ? "shows a sign of failing" : "has a failure on record";
   return [
     questionHeading("risk", data.summary),
     section(

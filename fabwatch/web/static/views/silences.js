@@ -17,6 +17,7 @@ import {
   pager,
   table,
   time,
+  timeSpan,
 } from "../parts.js";
 
 const STATES = {
@@ -35,7 +36,7 @@ export function render({ silences, total }, { offset }) {
   const when = (each) => [
     each.cancelled_at
       ? [h("div", time(each.cancelled_at)), h("div.muted", "Was to start ", time(each.starts_at))]
-      : h("div", time(each.starts_at), " to ", time(each.ends_at)),
+      : h("div", timeSpan(each.starts_at, each.ends_at)),
     each.state === "active" &&
       h("div.muted", `${duration(seconds(each.ends_at) - clock.now)} left`),
   ];
