@@ -65,7 +65,7 @@ def unpacked(data: bytes) -> bytes:
     """Decompress an array by link id. A damaged one is empty, so it says nothing of any link."""
     try:
         return isal_zlib.decompress(data)
-    except (isal_zlib.error, TypeError):
+    except (isal_zlib.error, TypeError):  # type: ignore[misc]  # Its stub is wrong.
         return b""
 
 
