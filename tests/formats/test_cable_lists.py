@@ -183,3 +183,36 @@ def test_a_saved_plan_keeps_the_facts(read):
     plan, _ = read(f"{header}\n{ENDS},=Acme,A1,0042,10 ft,2024-02-01\n")
     assert plan.links[0][-2:] == (Module("=Acme", "A1", "0042", length_m=3.048), FEB_1)
     assert read(write_topology(plan))[0].links == plan.links
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "speeds"),
+    [
+        ("Speed", ("100", "1000", "400G"), [None, None, 400]),
+        ("Speed", ("100", "1600"), [100, 1600]),
+        ("Speed (Mbps)", ("100", "400000", "200G"), [0.1, 400, 200]),
+        ("speed_kbps", ("400000000",), [400]),
+    ],
+)
+def test_a_speed_in_another_unit_is_not_taken_for_gigabits(read, header, cells, speeds):
+    plan, warnings = read(column(header, *cells), columns={"speed_gbps": header})
+    assert [link.speed_gbps for link in plan.links] == speeds
+    assert bool(warnings) == (None in speeds)
+
+
+@pytest.mark.parametrize(("header", "metres"), [("Feet long", 3.048), ("Run in tray", 10)])
+def test_a_mapped_headers_unit_wins_over_the_configs(read, header, metres):
+    plan, _ = read(column(header, "10"), columns={"length": header}, length_unit="m")
+    assert plan.links[0].module.length_m == metres
+
+
+def test_placeholders_make_no_node_rack_or_cable(read):
+    rows = f"{ENDS},TBD,?", "N/A,N/A,leaf1,8,,", "gpu2,tbd,leaf1,9,,", "gpu3,mlx5_0,leaf1,1 & 2,,"
+    plan, warnings = read("\n".join([f"{THEIRS},Label,Source Rack", *rows]))
+    assert ends(plan) == ["gpu1:mlx5_0 leaf1:7"]
+    assert (plan.links[0].cable, plan.nodes[0].rack, len(warnings)) == (None, None, 3)
+
+
+def test_a_mapped_header_that_the_list_lacks_is_named(read):
+    _, (warning,) = read(column("Speed", "400"), columns={"speed_gbps": "Sped"})
+    assert "no header is 'Sped'" in warning

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
 from fabwatch.formats.tables import cell_text, cells
-from fabwatch.formats.tables.cable_headers import FACTS, CableList
+from fabwatch.formats.tables.cable_headers import FACTS, REQUIRED, CableList
 from fabwatch.formats.tables.cell_text import SPEED, Quantity, read_number
 from fabwatch.formats.tables.columns import Column, ParsedTable
 from fabwatch.model.catalogue import normalize_name
@@ -55,7 +55,10 @@ _LENGTH = re.compile(r"(.*?) ?([a-z]*|['\"])\.?")
 _GENERATION = re.compile(r"\b(?:ib[ -]?)?(?:4x ?)?([a-z]dr)(?:-?(10|[1248]00)\b)?(?: ib)?\b")
 _ETHERNET = re.compile(r"(?<=g)(?:e|base-?\w+)$")  # 400GE, 400GBASE-DR4.
 _ROUNDED = re.compile(r"[0-9](?:[.,][0-9]+)?e\+[0-9]+", re.IGNORECASE)
+_MBPS = re.compile(r"[0-9]+000(?:\.0+)?")
+_PER_GIGA = {"k": 1e6, "m": 1e3, "g": 1.0}
 _UNKNOWN = ("", "unknown", "tbd", "tba", "na", "none")
+_SEVERAL_PORTS = re.compile(r"\d ?[,;&+] ?\D*\d")
 _NO_LINK = re.compile(r"power|usb|(?:dcim|circuits)\W+(?!interface$).+", re.IGNORECASE)
 _MAX_GBPS, _MAX_METRES = 1e6, 1e7
 _DATES = 631_152_000, 4_102_444_800  # 1990 to 2100.
@@ -76,7 +79,8 @@ class CableCells:
 
     def names(self, name: str) -> list[str | None]:
         column = self._column(name)
-        return self._read(name, cell_text.name if column and _is_own(name, column) else _identifier)
+        read = cell_text.name if column and _is_own(name, column) else _identifier
+        return self._read(name, lambda text: None if _is_unknown(text) else read(text))
 
     def roles(self, side: str) -> list[PlanRole | None]:
         def read(text: str) -> PlanRole | None:
@@ -94,15 +98,19 @@ class CableCells:
     def speeds(self) -> list[float | None]:
         if not (column := self._column("speed_gbps")):
             return self._nothing()
-        has_unit = "gb" in column.name.lower()
+        unit = re.search(r"([kmg])b(?:it)?(?:/?s|ps)?\b", column.name.lower().replace("_", " "))
         mark = "." if cells.is_number(column.cells) else column.origin.decimal_mark
+        # One number that must be in Mb/s puts the others in doubt.
+        has_mbps = any(_MBPS.fullmatch(x or "") for x in cells.read_each(column, str, []))
 
         def read(text: str) -> float:
             text = _ETHERNET.sub("", _without_generation(_lower(text)))
             gbps = read_number(text, SPEED, mark, column.origin.localised)
+            if is_bare := text[-1].isdecimal():
+                gbps /= _PER_GIGA[unit[1] if unit else "g"]
             if not 0.001 <= gbps <= _MAX_GBPS:
                 raise ValueError(f"a number from 0.001 to {_MAX_GBPS:g}")
-            if gbps >= 2000 and not has_unit and text[-1].isdecimal():  # It may be in Mb/s.
+            if is_bare and not unit and (gbps >= 2000 or has_mbps):
                 raise ValueError("a speed with its unit, such as 400G")
             return gbps
 
@@ -123,7 +131,7 @@ class CableCells:
         day_first = column.alone().day_first if day_first is None else day_first
 
         def read(text: str) -> float | None:
-            if normalize_name(text) in _UNKNOWN:
+            if _is_unknown(text):
                 return None
             try:
                 is_unix = re.fullmatch(r"[0-9]{9,10}(?:\.[0-9]+)?", text)
@@ -145,10 +153,15 @@ class CableCells:
         for name in ("medium", "role_a", "role_b", "port_a", "port_b"):
             if (column := self._column(name)) and not _is_own(name, column):
                 for row, text in enumerate(cells.read_each(column, str, [])):
-                    if text and name.startswith("port") and re.search(r"\d, ?\D*\d", text):
+                    if text and name.startswith("port") and _SEVERAL_PORTS.search(text):
                         reasons[row] = f"{column.name} has several ports; give each its own row"
                     elif text and not name.startswith("port") and _NO_LINK.fullmatch(text):
                         reasons[row] = f"{column.name} is {text!r}, which is no link's"
+        for name in REQUIRED:
+            if (column := self._column(name)) and not _is_own(name, column):
+                for row, cell in enumerate(column.cells.to_pylist()):
+                    if isinstance(cell, str) and cell.strip() and _is_unknown(cell):
+                        reasons[row] = f"{column.name} is {cell!r}, so the cable has no known end"
         for reason in dict.fromkeys(reasons.values()):
             first, *others = sorted(row for row, x in reasons.items() if x == reason)
             more = f" (as on {plural(len(others), 'more line')})" * bool(others)
@@ -166,8 +179,9 @@ class CableCells:
     def _lengths(self) -> list[float | None]:
         if not (column := self._column("length")):
             return self._nothing()
-        last = re.findall(r"[a-z]+", re.sub("(?i)length", " ", column.name).lower())[-1:]
-        usual = next((x for x in last if x in _METRES), self._site.length_unit or "")
+        words = re.findall(r"[a-z]+", re.sub("(?i)length", " ", column.name).lower())
+        units = [x for x in words if x in _METRES and (x != "in" or x == words[-1])]
+        usual = units[-1] if units else self._site.length_unit or ""
         texts = cells.read_each(column, _lower, self.table.warnings)
         parts = [_LENGTH.fullmatch(x) if x and x not in _UNKNOWN else None for x in texts]
         bare = replace(column, cells=pa.array([x and x[1] for x in parts], pa.string()))
@@ -205,6 +219,10 @@ class CableCells:
         return cells.read_each(column, read, None if is_strict else self.table.warnings)
 
 
+def _is_unknown(text: str) -> bool:
+    return normalize_name(text) in _UNKNOWN
+
+
 def _is_own(name: str, column: Column) -> bool:
     return normalize_name(column.name) == normalize_name(name)
 
@@ -233,7 +251,7 @@ def _without_generation(text: str) -> str:
 def _fact(text: str) -> str | None:
     if _ROUNDED.fullmatch(text):
         raise ValueError("every digit (format the column as text, and type it again)")
-    return None if normalize_name(text) in _UNKNOWN else _identifier(text)
+    return None if _is_unknown(text) else _identifier(text)
 
 
 def _identifier(text: str) -> str:

@@ -119,6 +119,9 @@ class CableHeader(Aliased):
             f"{x} {at}" if x and (x in taken or x in plain[:at]) else x
             for at, x in enumerate(plain)
         ]
+        for meant, header in self._site.columns.items():
+            if header and normalize_name(header) not in plain:
+                warnings.append(f"no header is {header!r}, as [cable_list.columns] has {meant}")
         for column, claims in self._claims(names).items():
             (best, first), *others = sorted(claims)
             keys[first] = normalize_name(column)
