@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.formats.infiniband.ib_names import HostPattern, Namer
 from fabwatch.formats.logs.shapes import LogShape
 from fabwatch.formats.tables.cable_headers import CableList
@@ -32,11 +32,13 @@ def _over_defaults(given: object, validate: Callable[[object], Rules]) -> Rules:
 
 
 def _with_host_lists(number: int, override: Override) -> Override:
-    try:
-        nodes = override.nodes and parse_patterns(override.nodes)
-    except ParseError as error:
-        raise ValueError(f"override[{number}].nodes: {error}") from None
-    expanded: Override = override.model_copy(update={"nodes": nodes})
+    names = {}
+    for key, parse in (("nodes", parse_patterns), ("rack", parse_racks)):
+        try:
+            names[key] = (given := getattr(override, key)) and parse(given)
+        except ParseError as error:
+            raise ValueError(f"override[{number}].{key}: {error}") from None
+    expanded: Override = override.model_copy(update=names)
     return expanded
 
 

@@ -32,7 +32,7 @@ from fabwatch.collectors.scrape.collector import ScrapeSettings
 from fabwatch.collectors.sysfs import SysfsSettings
 from fabwatch.collectors.ufm import UfmSettings
 from fabwatch.config.fabric import FabricConfig
-from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
@@ -129,8 +129,9 @@ class Config(FabricConfig):
         built: dict[str, tuple[ReceiverSettings, Receiver]] = {}
         for number, (name, each) in enumerate(named(self.notify), 1):
             try:
-                for patterns in (each.nodes, each.exclude_nodes, each.racks):
+                for patterns in (each.nodes, each.exclude_nodes):
                     parse_patterns(patterns)
+                parse_racks(each.racks)
                 built |= {queue: (each, x) for queue, x in each.build_all(name).items()}
             except InputError as error:
                 raise InputError(f"notify[{number}]: {error}") from None

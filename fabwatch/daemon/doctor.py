@@ -18,7 +18,7 @@ from fabwatch.delivery.dispatcher import send_test
 from fabwatch.engine.coverage import live_gaps
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.incidents.silences import covered
-from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.snapshot import Snapshot
@@ -240,7 +240,7 @@ def _unmatched_filters(config: Config, snapshot: Snapshot) -> Iterator[Check]:
                     text = f"no node or port of this sweep matches {name!r}"
                     yield Check(f"notify[{number}].{key}", "note", text)
         for name in receiver.racks:
-            if not any(map(NodeSelector(parse_patterns([name]), ignore_case=True).matches, racks)):
+            if not any(map(NodeSelector(parse_racks([name]), ignore_case=True).matches, racks)):
                 yield Check(f"notify[{number}].racks", "note", f"no known rack matches {name!r}")
         for tier in receiver.tiers:
             if all(wiring.tier(link) is not tier for link in wiring.links.tolist()):

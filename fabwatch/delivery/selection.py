@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fabwatch.formats.hostlist import parse_patterns
+from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.model.actions import Action
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
@@ -16,12 +16,10 @@ class Selection:
     """Selects links by their ends. Whatever has one such link passes, as does what has no link."""
 
     def __init__(self, settings: ReceiverSettings) -> None:
-        self._settings, patterns = (
-            settings,
-            (settings.nodes, settings.exclude_nodes, settings.racks),
-        )
+        self._settings, nodes = settings, (settings.nodes, settings.exclude_nodes)
+        patterns = *map(parse_patterns, nodes), parse_racks(settings.racks)
         self._nodes, self._excluded, self._racks = (
-            NodeSelector(parse_patterns(each), ignore_case=True) for each in patterns
+            NodeSelector(each, ignore_case=True) for each in patterns
         )
         self._is_everywhere = not (any(patterns) or settings.tiers)
 

@@ -103,6 +103,12 @@ def parse_patterns(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(x for x in patterns if "[" not in x or not x.partition("[")[2][:1].isdigit())
 
 
+def parse_racks(texts: Iterable[str]) -> tuple[str, ...]:
+    """As `parse_patterns`, but a space is part of a name, as in `Row [1-3]`."""
+    patterns = parse_patterns(x.replace(" ", "\N{OPEN BOX}") for x in texts)
+    return tuple(x.replace("\N{OPEN BOX}", " ") for x in patterns)
+
+
 def _ranges(text: str) -> _Group:
     ranges = []
     for part in text.split(","):

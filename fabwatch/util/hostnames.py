@@ -29,15 +29,25 @@ class NodeSelector:
         self._ignore_case = ignore_case
         self._patterns = set(map(str.lower, patterns) if ignore_case else patterns)
         self.literals = {x for x in self._patterns if not _WILDCARD.search(x)}
-        self._regex = re.compile("|".join(map(translate, self._patterns - self.literals)) or "(?!)")
+        wild = self._patterns - self.literals
+        # A node's pattern is not tried on ports, or gpu*1 would match gpu02:mlx5_1.
+        self._regex, self._port_regex = (
+            re.compile("|".join(map(translate, each)) or "(?!)")
+            for each in (wild, [x for x in wild if ":" in x])
+        )
         self.has_ports = any(":" in pattern for pattern in self._patterns)
 
     def matches(self, name: str) -> bool:
-        name = name.lower() if self._ignore_case else name
-        return name in self._patterns or bool(self._regex.match(name))
+        return self._fits(name, self._regex)
 
     def matches_port(self, node: str, port: str) -> bool:
-        return self.matches(node) or (self.has_ports and self.matches(f"{node}:{port}"))
+        return self.matches(node) or (
+            self.has_ports and self._fits(f"{node}:{port}", self._port_regex)
+        )
+
+    def _fits(self, name: str, regex: re.Pattern[str]) -> bool:
+        name = name.lower() if self._ignore_case else name
+        return name in self._patterns or bool(regex.match(name))
 
 
 _cached_selector = lru_cache(256)(NodeSelector)

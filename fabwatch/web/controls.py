@@ -115,9 +115,15 @@ def _require_matches(wiring: Wiring, names: Sequence[str]) -> None:
     ports = [wiring.ports[x] for x in np.flatnonzero(wiring.current).tolist()]
     nodes = sorted({port.node.lower() for port in ports})
     both = sorted([*nodes, *(str(x).lower() for x in ports)]) if ":" in "".join(names) else nodes
-    for name in names:
-        if not any(_matches(x, both if ":" in name else nodes) for x in parse_patterns([name])):
-            raise NotFoundError(f"no known node or port matches {name!r}, and no rack or cable")
+
+    def is_known(name: str, patterns: Sequence[str]) -> bool:
+        return any(_matches(x, both if ":" in name else nodes) for x in patterns)
+
+    for text in (x for x in names if not is_known(x, [x] * ("[" not in x))):
+        # A range may have gaps, but each name between commas must match.
+        for name in re.split(r",(?![^[]*\])", text.removesuffix(",")):
+            if not is_known(name, parse_patterns([name])):
+                raise NotFoundError(f"no known node or port matches {name!r}, and no rack or cable")
 
 
 def _matches(pattern: str, ordered: list[str]) -> bool:

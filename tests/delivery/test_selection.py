@@ -52,6 +52,7 @@ def snapshot():
         ({"exclude_nodes": ["l0:1"], "nodes": ["h*"]}, {"switch"}),
         ({"racks": ["n*"]}, {"host"}),
         ({"racks": ["A[2-9]"]}, {"switch"}),
+        ({"racks": ["Hall A1"]}, set()),
         ({"racks": ["*"], "nodes": ["s1"]}, set()),
         ({"tiers": ["scale-across"]}, {"trunk"}),
         ({"tiers": ["scale-out"], "racks": ["A1"], "exclude_nodes": ["l3"]}, {"host"}),

@@ -24,3 +24,9 @@ def test_a_port_is_selected_by_its_node_or_by_its_own_name():
     assert selector.matches_port("leaf02", "7")
     assert not selector.matches_port("leaf02", "8")
     assert selector.literals == {"gpu01"}
+
+
+def test_a_nodes_pattern_matches_no_port_even_beside_a_ports_name():
+    selector = NodeSelector(["gpu*1", "leaf01:7"])
+    assert selector.matches_port("gpu11", "mlx5_0")
+    assert not selector.matches_port("gpu02", "mlx5_1")

@@ -143,3 +143,14 @@ def test_a_domain_a_port_guid_and_a_rack_that_only_a_gpu_knows():
     assert links_of(snapshot, "h1.example.com:mlx5_0") == links_of(snapshot, "l0:1")
     assert links_of(snapshot, "0002:c903:0000:1234") == links_of(snapshot, "l0:3")
     assert links_of(snapshot, "rack NVL-7") == links_of(snapshot, "h2")
+
+
+def test_a_typo_in_a_list_with_commas_is_refused_and_a_gap_in_a_range_is_not():
+    snapshot = Rig().step().snapshot
+
+    def silence(names):
+        return new_silence(snapshot, SilenceBody(nodes=(names,), duration=60), START)
+
+    assert {"h1", "h2", "l0"} <= set(silence("h[1-2,99],l0").patterns)
+    with pytest.raises(NotFoundError, match="matches 'hx'"):
+        silence("h1,hx")
