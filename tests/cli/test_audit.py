@@ -271,3 +271,10 @@ def test_the_dgx_fabric_s_missing_leaf_and_swapped_pair(samples):
 )
 def test_other_real_fabrics_show_what_they_lack_and_no_miswiring(samples, name, expected):
     assert kinds(audit(samples / "infiniband" / name)) == expected
+
+
+def test_one_long_outage_in_a_trace_is_listed_once(tmp_path):
+    rows = (f"{1790000000 + 60 * t},n,1,{int(not 10 <= t < 18)},{int(t >= 10)}" for t in range(40))
+    (path := tmp_path / "trace.csv").write_text("\n".join(["time,node,port,up,link_downs", *rows]))
+    (finding,) = json.loads(fabwatch("audit", path, "--json").stdout)["findings"]
+    assert "stayed down" in finding["summary"]

@@ -247,7 +247,10 @@ def _detected(data: AuditData) -> Iterator[_Entry]:
     down = {*checks.shut_links(data), *data.snapshot.down_links}
     for incident in data.incidents:
         over = "" if incident.cleared_at is None else " (it has since cleared)"
+        outages = {x.ports for x in incident.findings if x.kind is Kind.LINK_DOWN}
         for whole in incident.findings:
+            if whole.ports in outages and whole.evidence.get("downs") == 1:
+                continue  # It is the start of that outage.
             is_current = whole.severity is not Severity.INFO and not over
             if whole.kind is Kind.SUBNET_MANAGER and is_current:
                 yield _Entry(Check.SUBNET_MANAGER, whole, _links(data, whole))
