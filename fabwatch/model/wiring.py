@@ -4,6 +4,7 @@ A port keeps its index until long after it has left.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -128,6 +129,10 @@ class Wiring:
         speeds = np.full(len(self), np.nan, np.float32)
         speeds[list(self.cables)] = [cable.speed_gbps or np.nan for cable in self.cables.values()]
         return speeds[self.link_of]
+
+    @cached_property
+    def links_by_label(self) -> Counter[str | None]:
+        return Counter(cable.cable for cable in self.cables.values())
 
     @cached_property
     def has_medium(self) -> Mapping[Medium, Bools]:

@@ -258,3 +258,15 @@ def test_a_new_baseline_does_not_take_a_poor_link_for_a_mended_one(ber, expected
     rig.minutes(90).set(LINK, raw_ber=1e-8)
     rig.minutes(30).tell("repaired").set(LINK, raw_ber=ber)
     assert repair_of(rig.minutes(120)) == expected
+
+
+def test_hosts_that_miss_the_end_of_their_window_are_named_before_their_rack():
+    rig = Rig(hosts=16).in_racks(h1="R01", h2="R01", h3="R01").step(2)
+    silence(rig, 10, patterns=("h1", "h2"), maintenance=True)
+    rig.step().power_off("h1")
+    rig.power_off("h2")
+    lead = rig.minutes(12).incident.lead
+    assert lead.summary.startswith(
+        "8 links of rack R01 are down, which are all the links of h1, h2"
+    )
+    assert lead.action.startswith("Check the console and the log of h1, h2.")

@@ -41,6 +41,8 @@ def warned(rig):
         ({"nodes": ["h[2-3]:mlx5_0"]}, {"h2:mlx5_0", "h3:mlx5_0"}),
         ({"nodes": ["l1:?"]}, {"h1:mlx5_1", "h2:mlx5_1", "h3:mlx5_1"}),
         ({"rack": "R*"}, {"h3:mlx5_0", "h3:mlx5_1"}),
+        ({"rack": "R[5-12]"}, {"h3:mlx5_0", "h3:mlx5_1"}),
+        ({"rack": ["R[07-09]", "Hall R7"]}, set()),
         ({"rack": "R7", "nodes": "l0"}, {"h3:mlx5_0"}),
         ({"tier": ["scale-across", "front-end"]}, {OWN}),
         ({"tier": "scale-out", "nodes": "h1"}, {"h1:mlx5_1"}),
@@ -231,3 +233,9 @@ def test_an_override_must_select_and_can_go_to_another_process():
         rules(override=[{"ignore": True}])
     given = rules(override=[{"nodes": "a", **QUICK}])
     assert pickle.loads(pickle.dumps(given)) == given
+
+
+def test_a_link_with_a_laxer_flap_limit_is_promised_no_warning_at_its_next_down():
+    rig = Rig(override=[{"nodes": "h1", "flap": {"windows": [{"downs": 9, "within": "1h"}]}}])
+    rig.step().bounce(OWN, 3)
+    assert "If it keeps going down" in rig.step(2).incident.lead.action

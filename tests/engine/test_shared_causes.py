@@ -131,3 +131,11 @@ def test_a_group_keeps_the_key_that_paged_and_its_last_link_gets_another():
     last = rig.minutes(30).incident
     assert (last.lead.subject.type, names(last.ports)) == ("link", set(rig.ends("l0:1")))
     assert last.key != first.key
+
+
+def test_a_label_that_many_cables_have_joins_no_faults():
+    rig = Rig()
+    rig.plan = replace(rig.plan, links=tuple(x._replace(cable="DAC 3m") for x in rig.plan.links))
+    rig.step().down("l0:1")
+    rig.down("l3:4")
+    assert rig.step(8).open == [("link_down", "warning")] * 2

@@ -115,7 +115,9 @@ class FlapDetector(Detector):
             remedies = [Remedy(Verb.IGNORE_IF_REBOOT, target)]
         else:
             cause = "Unknown: no restart or shutdown explains it."
-            remedies = [Remedy(Verb.WATCH, target, "it goes down again")]
+            fewest = min(window.downs for window in step.rules.of(link).flap.windows)
+            again = "goes down again" if episode.downs + 1 >= fewest else "keeps going down"
+            remedies = [Remedy(Verb.WATCH, target, f"it {again}")]
         lasting = downtime and downtime.seen - downtime.since > self._rules.impact.retry_budget
         return Finding(
             kind=Kind.FLAP,

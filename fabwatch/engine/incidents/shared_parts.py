@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+import numpy as np
+
 from fabwatch.engine.incidents.switch_trays import link_number, tray_of, tray_place
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
@@ -144,7 +146,9 @@ def is_guessed(part: Subject) -> bool:
 
 
 def is_real(step: Step, part: Subject, member: Finding) -> bool:
-    """Check by its size that a serial is no placeholder, and that a slot is no cage or unit."""
+    """Check by its size that a label or serial is no placeholder, and a slot no cage or unit."""
+    if part.type == "cable":
+        return step.wiring.links_by_label[str(part.name)] <= _MAX_BREAKOUT
     if part.type not in ("module", "board") or is_guessed(part):
         return True
     wiring = step.wiring
@@ -225,6 +229,16 @@ def _gpu_at_fault(wiring: Wiring, members: Sequence[Finding]) -> str | None:
     return gpu if not peers or (len(peers) > 1 and 2 * own == len(ports)) else None
 
 
+def _absent_hosts(wiring: Wiring, links: set[int]) -> list[str]:
+    """Return some hosts, if these links are all of theirs. A lone link says nothing of its host."""
+    ends = [wiring.ends(link)[0] for link in links]
+    hosts = np.unique(wiring.node_of[ends])
+    ports = wiring.ports_of_all(hosts)
+    own = set(wiring.link_of[ports[wiring.peer[ports] != NO_PEER]].tolist())
+    is_whole = wiring.is_host[hosts].all() and own == links and len(links) > len(hosts)
+    return sorted(wiring.nodes[x].name for x in hosts.tolist()) if is_whole else []
+
+
 def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Finding:
     """Make one finding of a group's findings of one kind."""
     gpu = _gpu_at_fault(wiring, members) if subject.type == "node" else None
@@ -260,8 +274,15 @@ def merged(wiring: Wiring, subject: Subject, members: Sequence[Finding]) -> Find
         cause = "the modules of many nodes are warmer than usual, which points to the cooling"
     evidence = {"diagnosis": "shared_component", "shared": target.place, "members": len(members)}
     remedies = tuple(Remedy(verb, target, names) for verb in row.verbs)
+    is_rack_down = subject.type == "rack" and first.kind is Kind.LINK_DOWN
     if subject.type == "ports" and len(members) == 2:
         remedies += first.remedies
+    elif is_rack_down and (hosts := _absent_hosts(wiring, links)):
+        # No outage was seen, as when they went in a maintenance window.
+        names = list_some(hosts)
+        summary += f", which are all the links of {names}"
+        cause = f"{names} may be off, or have failed to boot"
+        remedies = (Remedy(Verb.CHECK_CONSOLE, target._replace(place=names)), *remedies)
     elif gpu:
         cause, remedies = f"they are all links of {gpu}", first.remedies
         if any(_gpu(wiring, link) != gpu for link in links):
