@@ -294,7 +294,7 @@ def test_an_audit_does_not_call_a_recovered_link_down(tmp_path):
     fabric.down(LINK)
     fabric.minutes(10).set_link(LINK, up=1)
     summaries = [each["summary"] for each in audit_trace(fabric.minutes(10))["findings"]]
-    assert "h1:mlx5_0 ↔ l0:1 went down once (it has since cleared)" in summaries
+    assert summaries == ["h1:mlx5_0 ↔ l0:1 stayed down for 9 min (it has since cleared)"]
 
 
 def audit_with_dead_links(folder, count):
