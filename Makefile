@@ -8,7 +8,7 @@ TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus eth
 	prometheus-alertmanager prometheus-node-exporter prometheus-snmp-exporter snmpsim mosquitto \
 	chromium gnumeric systemd logrotate rsyslog systemd-journal-remote xz-utils
 
-.PHONY: demo quick test test-programs lint scorecard impact-score action-score fleet-score risk-score bench generated lock
+.PHONY: demo quick test test-programs crash-test lint scorecard impact-score action-score fleet-score risk-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
@@ -30,6 +30,10 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+# `test` runs these with 20 kills each.
+crash-test: .venv/.tools test-programs
+	FABWATCH_KILLS=50 $(PYTEST) tests/integration/test_crashes.py tests/integration/test_isolation_crashes.py
 
 scorecard: .venv/.tools
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.scorecard

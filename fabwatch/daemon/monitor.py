@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -220,7 +221,8 @@ class Monitor:
             now, result = self.now(), None
             inputs = self._complete_inputs(now, inputs)
             with self.failures.catch("the engine"):
-                result = await in_thread(self._compute, now, batches, inputs)
+                step = partial(self._compute, now, batches, inputs)
+                result = step() if self._fast_forward else await in_thread(step)
             self.stalled = result is None
             if result:
                 await self._store(result, must_save)

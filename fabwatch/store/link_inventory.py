@@ -125,9 +125,9 @@ class LinkInventory:
 
     def _compare(self, snapshot: Snapshot, watched: Bools) -> Iterator[Row]:
         now, wiring, ids = snapshot.time, snapshot.wiring, self.ids[: len(watched)]
-        was, hour = self._checked, now // HOUR
-        if wiring is not was[0] or snapshot.details is not was[1] or hour != was[2]:
-            self._checked = wiring, snapshot.details, hour
+        was, day = self._checked, now // DAY  # A speed that is learnt changes no object.
+        if wiring is not was[0] or snapshot.details is not was[1] or day != was[2]:
+            self._checked = wiring, snapshot.details, day
             self._is_outdated = True
         if not self._unchecked.size:
             known = wiring.links[ids[wiring.links] > 0] if self._is_outdated else wiring.links[:0]

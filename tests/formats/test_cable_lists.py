@@ -148,6 +148,11 @@ def test_two_headers_for_one_column(read):
     assert ends(read(twice, columns={"node_a": "From Device"})[0]) == ["gpu2:mlx5_0 leaf1:7"]
 
 
+def test_ufms_planned_cabling(read):
+    plan, _ = read(f"#Fields:StartDevice,StartPort,EndDevice,EndPort\n{ENDS}\n")
+    assert ends(plan) == ["gpu1:mlx5_0 leaf1:7"]
+
+
 def test_a_sheet_with_our_headers_wins_over_the_export_beside_it(read):
     export = [THEIRS.split(","), ["gpu9", "mlx5_0", None, None]]
     plan, warnings = read(workbook(Export=export, Plan=[OWN.split(","), ENDS.split(",")]))

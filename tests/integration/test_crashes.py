@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.adapters import Adapters, notify
-from tests.support.lives import Lives
+from tests.support.lives import KILLS, Lives
 from tests.support.processes import (
     FABWATCH,
     PATIENCE,
@@ -26,10 +26,10 @@ from tests.support.processes import (
 )
 from tests.support.receivers import Service
 
-KILLS, PORTS = 50, 60
+PORTS = 60
 
 
-def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
+def test_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
     draw, adapters, narrow, seen = random.Random(6), Adapters(tmp_path, PORTS), set(), {}
     unused = draw.sample(range(PORTS), PORTS)
     flapping = [unused.pop() for _ in range(12)]
@@ -83,7 +83,7 @@ def test_fifty_kills_lose_no_incident_no_alert_and_no_bounce(tmp_path):
             final = {each["id"]: each["key"] for each in lives.incidents()}
         finally:
             lives.kill()
-    assert len(warned) > 15
+    assert len(warned) > 0.3 * KILLS
     assert len(final) == len(expected), "one incident for each fault"
     assert seen.items() <= final.items()
     assert set(opened().values()) == {1}

@@ -13,10 +13,10 @@ from fabwatch.cli.client import Client
 from fabwatch.model.actions import Action, ActionState
 from fabwatch.model.state_codec import decode
 from fabwatch.util.errors import FabwatchError
-from tests.support.lives import Lives
+from tests.support.lives import KILLS, Lives
 from tests.support.processes import PATIENCE, is_running, need, until
 
-KILLS, ROUNDS, VERBS = 50, 5, ("isolate", "restore")
+ROUNDS, VERBS = KILLS // 10, ("isolate", "restore")
 CONFIG = """interval = "0.3s"
 [[collector]]
 type = "infiniband"
@@ -135,7 +135,7 @@ class Victim(Lives):
         until(lambda: not any(map(is_running, orphans)), "the orphaned write to land")
 
 
-def test_fifty_kills_leave_no_port_down_that_the_record_does_not_show(lab, tmp_path, monkeypatch):
+def test_kills_leave_no_port_down_that_the_record_does_not_show(lab, tmp_path, monkeypatch):
     draw, victim, counts = random.Random(17), Victim(lab, tmp_path, monkeypatch), Counter()
     plan = draw.sample(list(product(VERBS, POINTS, range(ROUNDS))), KILLS)
     victim.start()

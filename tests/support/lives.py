@@ -1,8 +1,11 @@
 """A daemon that is killed and started again."""
 
 import json
+import os
 
 from tests.support.processes import forked, free_port, get
+
+KILLS = int(os.environ.get("FABWATCH_KILLS", "20"))  # `make crash-test` asks for more.
 
 
 class Lives:

@@ -46,6 +46,7 @@ _OF_THE_CABLE = {
     " installedat",
 }
 _OTHERS = {
+    "node_a": "fieldsstartdevice",  # UFM's NDT files have `#Fields:` before it.
     "port_a": "sideaname terminationaname",  # NetBox's and Nautobot's.
     "port_b": "sidebname terminationbname",
     "cable": "cableid cablenumber cableno cablename",

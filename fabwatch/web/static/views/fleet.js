@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { estimate, few, number, plural, words } from "../format.js";
+import { estimate, number, plural, words } from "../format.js";
 import { badge, choices, empty, incidentLink, link, muted, notice, pager, section, table, time } from "../parts.js";
 import { questionHeading } from "../questions.js";
 
@@ -47,7 +47,7 @@ const worse = (group) =>
     h("b", `${words(group.by)} ${group.name} is worse. `),
     `${number(group.links_failed)} of its ${plural(group.links, "link")} failed. `,
     `At the rate of other links, ${digits(group.links_failed_expected)} would have. `,
-    group.explains.length > 0 && muted(`They also make others look worse: ${few(group.explains)}.`),
+    group.explains.length > 0 && muted(`They also make others look worse: ${group.explains.join(", ")}.`),
   );
 
 function groups({ groups, all, by }) {
