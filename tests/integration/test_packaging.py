@@ -7,8 +7,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 from tests.support.processes import Daemon, need
 
 ROOT = Path(__file__).parents[2]
@@ -30,10 +28,21 @@ def git_url(folder):
     return f"git+file://{folder / 'copy'}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_demo_runs_once_installed(tmp_path, source):
-    target = tmp_path / "installed"
-    subprocess.run([*PIP, "install", *OFFLINE, "--target", target, source(tmp_path)], check=True)
+def installed(source, folder):
+    target = folder / "installed"
+    subprocess.run([*PIP, "install", *OFFLINE, "--target", target, source(folder)], check=True)
+    return target
+
+
+def contents(target):
+    paths = (x for x in target.glob("*/**/*") if x.is_file() and x.suffix != ".pyc")
+    return {x.relative_to(target): x.read_bytes() for x in paths if ".dist-info" not in str(x)}
+
+
+def test_a_wheel_and_git_install_the_same_and_the_demo_runs(tmp_path):
+    (tmp_path / "git").mkdir()
+    target = installed(wheel, tmp_path)
+    assert contents(installed(git_url, tmp_path / "git")) == contents(target)
     packages = {each.name for each in target.iterdir() if not each.name.endswith(".dist-info")}
     assert packages == {"bin", "fabwatch", "fabwatch_exporters", "fabwatch_rules"}
 
