@@ -1,6 +1,7 @@
 """An emulated fat tree whose samples cost little, so that fabwatch is what is measured."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fabwatch.emulator.emulator import Emulator
 from fabwatch.emulator.scenario import JobSpec, Scenario
 from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.catalogue import COUNTERS, FEC_BINS
 from fabwatch.model.job import Job
 from fabwatch.model.snapshot import Inputs
 
@@ -21,15 +23,10 @@ FABRICS = {
 }
 _HOSTS_TO_A_JOB = 64
 _LOOKS = 3
-_COUNTERS = (
-    *("tx_bytes", "rx_bytes", "tx_packets", "rx_packets", "tx_wait_ticks", "link_downs"),
-    *("symbol_errors", "rx_errors", "uncorrected_codewords", "corrected_bits", "rx_bits"),
-    "tx_discards",
-)
 
 
 class Cluster:
-    """Twelve counters and eight gauges a port, from a few of the emulator's samples in turn."""
+    """InfiniBand's 23 counters and 8 gauges a port, from a few emulated samples in turn."""
 
     def __init__(self, ports, start, interval=INTERVAL):
         hosts = int(FABRICS[ports].partition(",")[0].removeprefix("hosts="))
@@ -37,15 +34,18 @@ class Cluster:
         everything = JobSpec(name="all", nodes=f"node[{1:0{digits}}-{hosts}]", step=2)
         scenario = Scenario(fabric=FABRICS[ports], interval=interval, job=(everything,))
         emulator = Emulator(scenario, 0, start)
-        emulator.wanted = _COUNTERS
+        emulator.wanted = set(COUNTERS) - set(FEC_BINS)
         looks = [emulator.sample(start + interval * turn) for turn in range(_LOOKS + 1)]
         self._last, self._gauges = looks[0], [look.gauges for look in looks[1:]]
         self._increments = [
             {name: each.raw - early.counters[name].raw for name, each in late.counters.items()}
             for early, late in pairwise(looks)
         ]
-        for increments in self._increments:  # A rare drop would be a fault if it kept recurring.
-            increments["tx_discards"][:] = 0
+        # A rare event would be a fault if it kept recurring on one port, so each is drawn anew.
+        self._draw_rare = partial(emulator._counters.background, interval)
+        for increments in self._increments:
+            for name in {*emulator._counters._rare} - {"link_replays"}:
+                increments[name][:] = 0
         names = emulator.jobs[0].nodes
         jobs = (
             Job(f"job{first}", own, 8 * len(own), start)
@@ -54,7 +54,7 @@ class Cluster:
         )
         self.inputs = Inputs(None, tuple(jobs))
         self.ports, self.topology = looks[0].ports, looks[0].topology
-        self._lock, self._flapping, self._bounces = 0, np.zeros(0, np.intp), 2
+        self._turn, self._flapping, self._bounces = 0, np.zeros(0, np.intp), 2
         # No real fabric answers whole: one port in a thousand is silent.
         self._silent = np.arange(7, len(self.ports), 1000)
         columns = (x for each in (*self._gauges, *self._increments) for x in each.values())
@@ -71,19 +71,22 @@ class Cluster:
             increments["symbol_errors"][erring] += 50
 
     def sample(self, time):
-        self._lock += 1
-        increments = self._increments[self._lock % _LOOKS]
+        self._turn += 1
+        increments = self._increments[self._turn % _LOOKS]
         counters = {
             name: replace(each, raw=each.raw + increments[name])
             for name, each in self._last.counters.items()
         }
+        for name, ports, counts in self._draw_rare():
+            raw = counters[name].raw
+            raw[ports] += counts * (raw[ports] != MISSING)
         # Each bounces twice at first, and from then on about once in ten minutes.
-        due = self._flapping[self._lock % 60 :: 60]
+        due = self._flapping[self._turn % 60 :: 60]
         if self._flapping.size and self._bounces:
             due, self._bounces = self._flapping, self._bounces - 1
         counters["link_downs"].raw[[*due, *(due + 1)]] += 1
         for each in counters.values():
             each.raw[self._silent] = MISSING
-        gauges = self._gauges[self._lock % _LOOKS]
+        gauges = self._gauges[self._turn % _LOOKS]
         self._last = Batch(self._last.source, self.ports, time, counters, gauges, self.topology)
         return self._last
