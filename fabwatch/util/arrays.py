@@ -17,6 +17,8 @@ Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
+NO_PORTS: Indices = np.zeros(0, np.intp)
+
 
 def which(mask: Bools) -> Indices:
     return mask.nonzero()[0]
@@ -38,6 +40,23 @@ def smallest(values: NDArray[Any]) -> float:
 
 def has_nan(values: Floats | Doubles) -> bool:
     return math.isnan(largest(values))
+
+
+def is_in(values: NDArray[Any], ordered: NDArray[Any]) -> Bools:
+    """Return which values are among the `ordered` ones, which must be sorted."""
+    if not ordered.size:
+        return np.zeros(len(values), np.bool_)
+    found: Bools = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
+def union(one: Indices, other: Indices) -> Indices:
+    """Merge two arrays that are each sorted and distinct."""
+    if not (one.size and other.size):
+        return one if one.size else other
+    both = np.concatenate([one, other[~is_in(other, one)]])
+    both.sort()
+    return both
 
 
 def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""The quick way to take a whole sweep gives what the careful way does."""
+"""Counters and gauges that share their timing get what each would get alone."""
 
 import numpy as np
 import pytest
@@ -6,60 +6,89 @@ import pytest
 from fabwatch.engine.ingest.claims.bounds import Bound
 from fabwatch.engine.ingest.claims.check import Check
 from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
-from fabwatch.engine.ingest.sweeps import Sweeps
+from fabwatch.engine.ingest.sweeps import Sweep
 from fabwatch.model.batch import MISSING, Counter
 
-PORTS, CEILING = 5, 4000
+PORTS, TRACKS, CEILING = 40, 3, 4000
+COLUMNS = {
+    CounterTrack: ("last", "at", "owner", "saturated", "total", "change", "delta", "span", "moved"),
+    GaugeTrack: ("value", "at", "span", "fresh"),
+}
 
 
 def mishaps(seed):
     """Mostly ordinary sweeps, with now and then each thing that can go wrong in one."""
     draw = np.random.default_rng(seed)
-    raw, now = np.zeros(PORTS, np.uint64), 0.0
-    for _ in range(300):
-        mishap, port = draw.integers(40), draw.integers(PORTS)
+    raw, now = np.zeros((TRACKS, PORTS), np.uint64), 0.0
+    moves = np.array([[1], [0.02], [0]])  # A busy counter, a quiet one and a still one.
+    for _ in range(150):
+        mishap, cell = draw.integers(30), (draw.integers(TRACKS), draw.integers(PORTS))
         now += {0: 100, 1: 0, 2: -15}.get(mishap, 10)
-        raw = np.minimum(raw + np.uint64(draw.integers(0, 50, PORTS) * (mishap % 2)), CEILING)
+        gains = draw.integers(0, 60, raw.shape) * (draw.random(raw.shape) < moves)
+        raw = np.minimum(raw + np.uint64(gains), CEILING)
         if mishap == 3:
-            raw[port] = 1
-        shown, gauge = raw.copy(), draw.random(PORTS, np.float32)
+            raw[cell] = 1
+        shown, gauges = raw.copy(), draw.random(raw.shape, np.float32)
         if mishap in (4, 5):
-            shown[port], gauge[port] = (MISSING, 0)[mishap - 4], np.nan
-        rows = slice(0, PORTS - (mishap == 6))
+            shown[cell], gauges[cell] = (MISSING, 0)[mishap - 4], np.nan
+        rows = {6: slice(1, PORTS), 9: draw.permutation(PORTS)}.get(mishap, slice(0, PORTS))
         time = now + draw.random(PORTS)[rows] if seed % 2 else now
-        yield 1 + (mishap == 7), rows, time, shown[rows], gauge[rows], mishap != 8
+        yield 1 + (mishap == 7), rows, time, shown[:, rows], gauges[:, rows], mishap != 8
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_sweep_changes_nothing_but_the_speed(seed):
-    sweeps, followed = Sweeps(), 0
-    counters = [CounterTrack(PORTS, 10, Check(Bound(floor=4 * 48), 0)) for _ in range(2)]
-    gauges = GaugeTrack(PORTS, 10), GaugeTrack(PORTS, 10)
-    for source, rows, time, raw, values, begins_a_step in mishaps(seed):
-        sweep = sweeps.match(str(source), rows, time, PORTS)
-        for counter, gauge, given in zip(counters, gauges, (None, sweep), strict=True):
-            if begins_a_step:
-                if counter.sampled:
-                    counter.check.end_step(counter.delta)
-                counter.begin_step()
-                gauge.begin_step()
-            fresh = counter.add(rows, Counter(raw, 4, CEILING), time, source, given)
-            if counter.check.claims:
-                counter.count(*counter.check.pop_claims())
-            gauge.add(rows, values, time, given)
-        followed += bool(sweep) and fresh is sweep.all_ports
-        for name in ("last", "at", "owner", "saturated", "total", "change", "delta", "span"):
-            np.testing.assert_array_equal(*(getattr(each, name) for each in counters), name)
-        for name in ("value", "at", "span", "fresh"):
-            np.testing.assert_array_equal(*(getattr(each, name) for each in gauges), name)
-    assert followed > 30
+def new_tracks():
+    counters = [CounterTrack(PORTS, 10, Check(Bound(floor=4 * 58), 0)) for _ in range(TRACKS)]
+    return counters + [GaugeTrack(PORTS, 10) for _ in range(TRACKS)]
+
+
+def add(track, sweep, values, begins_a_step):
+    if isinstance(track, GaugeTrack):
+        if begins_a_step:
+            track.begin_step()
+        track.add(sweep, values)
+        return
+    if begins_a_step:
+        track.check.end_step(track.delta)
+        track.begin_step()
+    track.add(sweep, Counter(values, 4, CEILING))
+    if track.check.claims:
+        track.count(*track.check.pop_claims())
+    np.testing.assert_array_equal(track.moved, np.flatnonzero(track.delta > 0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sharing_changes_nothing_but_the_speed(seed):
+    together, alone, shared = new_tracks(), new_tracks(), 0
+    for source, rows, time, raw, gauges, begins_a_step in mishaps(seed):
+        sweeps = {kind: Sweep(rows, time, source) for kind in COLUMNS}
+        published = [(x.total, x.total.copy()) for x in together[:TRACKS] if begins_a_step]
+        for one, other, values in zip(together, alone, (*raw, *gauges), strict=True):
+            add(one, sweeps[type(one)], values, begins_a_step)
+            add(other, Sweep(rows, time, source), values, begins_a_step)
+        for one, other in zip(together, alone, strict=True):
+            for name in COLUMNS[type(one)]:
+                assert getattr(one, name).tobytes() == getattr(other, name).tobytes(), name
+        assert all(total.tobytes() == was.tobytes() for total, was in published)
+        shared += together[1].at is together[2].at
+    assert shared > 50
+
+
+def test_a_counter_that_most_ports_lack_is_counted_without_judging():
+    track = new_tracks()[0]
+    for time in (0, 1):
+        raw = np.full(PORTS, MISSING)
+        raw[3] = 5 * time
+        track.begin_step()
+        track.add(Sweep(slice(0, PORTS), 10.0 * time, 1), Counter(raw))
+    assert not track.check.claims
+    assert (track.moved.tolist(), track.total[3]) == ([3], 5)
 
 
 def test_a_setting_is_one_object_until_it_changes():
     gauge, seen = GaugeTrack(2, 10), []
     for time, speed in enumerate((400, 400, np.nan, 200)):
         gauge.begin_step()
-        gauge.add(slice(0, 2), np.float32([speed, np.nan]), float(time), None)
+        gauge.add(Sweep(slice(0, 2), float(time)), np.float32([speed, np.nan]))
         seen.append(gauge.setting)
     assert seen[0] is seen[1] is seen[2] is not seen[3]
     assert [each[0] for each in seen] == [400, 400, 400, 200]

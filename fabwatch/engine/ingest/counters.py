@@ -5,25 +5,29 @@ Unusual readings are not counted here: they wait in the track's `check` until th
 """
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.ingest.claims.check import Check, Claim
 from fabwatch.engine.ingest.port_index import Selection, ports_at
-from fabwatch.engine.ingest.sweeps import BLOCK, Sweep
+from fabwatch.engine.ingest.sweeps import Sweep, unsampled
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import (
+    NO_PORTS,
     Bools,
+    Bytes,
     Counts,
     Doubles,
     Floats,
     Indices,
     anywhere,
-    has_nan,
+    is_in,
     largest,
+    union,
     which,
 )
 
@@ -31,9 +35,8 @@ GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last
 
 WRAP = np.uint64(2**32)  # Of a counter that is 32 bits wide, and does not stick.
 
-_MAX_INCREMENT = 1 << 62
 _NO_CEILING = int(MISSING)
-_NO: Bools = np.zeros(1, np.bool_)
+_BUSY_SHARE = 1 / 16  # Once this many ports move, whole arrays are quicker than their indices.
 
 
 class Change(IntEnum):
@@ -47,11 +50,28 @@ class Change(IntEnum):
     SATURATED = 5  # At its maximum: the increment that got it there is counted, and none after.
 
 
-_MISSING, _COUNTED = np.uint8(Change.MISSING), np.uint8(Change.COUNTED)
+_MISSING, _BASELINE, _COUNTED, _GAP, _RESET, _SATURATED = map(np.uint8, Change)
+
+
+class CounterTiming(NamedTuple):
+    """A counter's columns after a batch, unless some of its gains turn out to be unusual."""
+
+    at: Doubles
+    owner: NDArray[np.uint32]
+    span: Floats
+    change: Bytes
+    no_gain: Floats  # 0 where there is a span, and NaN elsewhere.
+    # By row:
+    fresh: Bools  # It is later than the last sample.
+    ordinary: Bools  # It is also the step's first, and from the source in use.
+    skipped: Indices  # The rows that are not ordinary...
+    others: Indices  # ...and those of them that may yet be used.
+    shortest: float  # Of the ordinary rows' spans.
+    spacing: float | None  # One of those spans.
 
 
 class CounterTrack(PortArrays):
-    """One counter of every port."""
+    """One counter of every port. Its arrays may be shared, so only it may write to them."""
 
     last = column(np.uint64, 0)
     at = column(np.float64, -np.inf)
@@ -69,9 +89,9 @@ class CounterTrack(PortArrays):
         self.check = check
         check.fit(ports)
         self._spacing: dict[int, float] = {}  # By source: between its latest samples.
-        self._last_sweep = 0  # The sweep that gave every port its last sample, if one did.
         self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
-        self.sampled = False
+        self._is_busy = False  # Many ports moved in the last batch.
+        self.begin_step()
 
     def parts(self) -> dict[str, Part]:
         return {"check": self.check}
@@ -100,136 +120,170 @@ class CounterTrack(PortArrays):
         super().fit(ports)
 
     def begin_step(self) -> None:
-        if self.sampled:
-            self.change.fill(_MISSING)
-            self.delta.fill(np.nan)
-            self.span.fill(np.nan)
-            self.sampled = False
+        self.span, self.change = unsampled(self.size)
+        self.delta, self.sampled, self._was_taken = self.span, False, False
+        self._moved: Indices | None = NO_PORTS
+        self._private: set[str] = set()  # The columns that no snapshot or other track holds.
 
-    def add(
-        self,
-        rows: Selection,
-        counter: Counter,
-        time: float | Doubles,
-        source: int,
-        sweep: Sweep | None = None,
-    ) -> Bools:
+    @property
+    def moved(self) -> Indices:
+        """The ports that gained something in this step, in order."""
+        if self._moved is None:
+            self._moved = which(self.delta > 0)
+        return self._moved
+
+    @property
+    def broken(self) -> Indices:
+        """The ports whose total missed something in this step: they are new, reset or full."""
+        if not self._was_taken:
+            return NO_PORTS
+        return which((self.change == _BASELINE) | (self.change >= _RESET))
+
+    def add(self, sweep: Sweep[CounterTiming], counter: Counter) -> Bools:
         """Add a column of samples, and return which rows had a new one."""
-        again = self.sampled
-        if (
-            sweep
-            and sweep.previous == self._last_sweep
-            and not again
-            and self._add_sweep(sweep, counter)
-        ):
-            return sweep.all_ports
-        self._begin_sample()
-        if len(counter.raw) <= BLOCK:
-            return self._add_block(rows, counter, time, source, again, sweep)
-        fresh = np.empty(len(counter.raw), np.bool_)
-        for start in range(0, len(fresh), BLOCK):
-            block = slice(start, min(start + BLOCK, len(fresh)))
-            own = _shifted(block, rows.start) if isinstance(rows, slice) else rows[block]
-            fresh[block] = self._add_block(own, *part_of(counter, time, block), source, again)
+        raw, rows, before = counter.raw, sweep.rows, (self.at, self.span, self.change)
+        timing = sweep.timing(
+            self._time, raw != MISSING, self.change, self.at, self.owner, self.span
+        )
+        some, ports, gained = self._gains(rows, raw, timing)
+        suspects = self._suspects(rows, counter, timing)
+        self.check.scale = counter.scale
+        if gained.size:
+            sudden = self.check.sudden(ports, gained, timing.span, timing.shortest)
+            if sudden.size:
+                suspects = union(suspects, sudden if some is None else some[sudden])
+        if suspects.size and some is None:
+            gained[suspects] = 0
+        elif suspects.size and some is not None:
+            kept = ~is_in(some, suspects)
+            ports, gained = ports_at(rows, some[kept]), gained[kept]
+        self._add_ordinary(timing, ports, gained, counter.scale)
+        if timing.spacing is not None:
+            self._spacing[sweep.source] = timing.spacing
+        fresh, others = timing.fresh, timing.others
+        if suspects.size:
+            self._take_back(ports_at(rows, suspects), *before)
+            others = union(others, suspects)
+        if anywhere(self.saturated):
+            full = which(self.saturated[rows] & (raw != MISSING))
+            is_wider = timing.ordinary[full] & ~is_in(full, suspects)
+            self.saturated[ports_at(rows, full[is_wider])] = False
+            # A full counter's readings must not shut out another source's of the same time.
+            if (rivals := full[self.owner[ports_at(rows, full)] != sweep.source]).size:
+                fresh, others = fresh.copy(), union(others, rivals)
+                fresh[rivals] = True
+        if others.size:
+            unusual = part_of(counter, sweep.time, others)
+            self._add_unusual(ports_at(rows, others), *unusual, sweep.source)
         return fresh
 
-    def count(self, ports: Indices, counter: Counter, at: Doubles, wrapped: Bools = _NO) -> None:
+    def count(
+        self, ports: Indices, counter: Counter, at: Doubles, wrapped: Bools | None = None
+    ) -> None:
         """Count readings that have been judged, from the sources in use."""
         if ports.size:
-            self._begin_sample()
-            self._take(ports, counter, at, self.owner[ports], wrapped)
+            self._take(ports, counter, at, None, wrapped)
 
     def rebase(self, ports: Indices, raw: Counts, at: Doubles) -> None:
         """Count on from these readings, which are not counted themselves."""
         if ports.size:
-            self.last[ports], self.at[ports], self._last_sweep = raw, at, 0
+            self.last[ports], self._writable("at")[ports] = raw, at
 
     def backdate(self, ports: Indices, at: Doubles, source: int) -> None:
         """Correct the time of a source's last readings, which were repeats of older ones."""
         own = (self.owner[ports] == source) & (self.at[ports] > at)
         self.rebase(ports[own], self.last[ports[own]], at[own])
 
-    def _begin_sample(self) -> None:
-        self._last_sweep = 0
-        if not self.sampled:
-            self.total = self.total.copy()  # The last snapshot holds the old one.
-            self.sampled = True
+    def _writable(self, name: str) -> NDArray[Any]:
+        """Return a column to write to. The first call copies it, since it may be shared."""
+        columns: dict[str, NDArray[Any]] = vars(self)
+        if name not in self._private:
+            self._private.add(name)
+            columns[name] = columns[name].copy()
+        return columns[name]
 
-    def _add_sweep(self, sweep: Sweep, counter: Counter) -> bool:
-        """Add a sweep by the fast path. Return False, and do nothing, if a sample is unusual."""
-        gained = counter.raw - self.last
-        most = largest(gained)
-        if most >= _MAX_INCREMENT or sweep.max_span > self._gap:
-            return False
-        if _can_stick(counter) and anywhere(counter.raw == counter.ceiling):
-            return False
-        suspects = self.check.suspects(slice(None), gained, sweep.span, counter.scale)
-        if suspects is not None and anywhere(suspects):
-            return False
-        if most:
-            self.delta[:] = delta = _in_units(gained, counter)
-            self.total, self.last[:] = self.total + delta, counter.raw
-        else:
-            self.delta.fill(0)
-            self.total = self.total.copy()
-        self.span[:], self.at[:] = sweep.span, sweep.at
-        self.change.fill(_COUNTED)
-        self._spacing[self.owner.item(0)] = sweep.span.item(0)
-        self._last_sweep, self.sampled = sweep.number, True
-        return True
-
-    def _add_block(
-        self,
-        rows: Selection,
-        counter: Counter,
-        time: float | Doubles,
-        source: int,
-        again: bool,
-        sweep: Sweep | None = None,
-    ) -> Bools:
-        """Add all the samples as if they were ordinary, then redo the few that are not."""
-        raw = counter.raw
-        span = np.subtract(time, self.at[rows]).astype(np.float32)
-        gained = raw - self.last[rows]  # A fall, or MISSING, wraps round to a huge number.
-        ordinary: Bools = (gained < _MAX_INCREMENT) & (span > 0) & (self.owner[rows] == source)
-        if _can_stick(counter):
-            ordinary &= raw != counter.ceiling
-        if again:
+    def _time(self, sweep: Sweep[CounterTiming], known: Bools) -> CounterTiming:
+        rows, owner = sweep.rows, self.owner[sweep.rows]
+        spans = sweep.since(self.at)
+        fresh = known & (spans > 0)
+        ordinary = fresh & (owner == sweep.source)
+        if self.sampled:
             ordinary &= self.change[rows] == _MISSING
-        if (suspects := self.check.suspects(rows, gained, span, counter.scale)) is not None:
-            ordinary &= ~suspects
-        others = which(~ordinary)
-        if not others.size:
-            self._add_ordinary(rows, counter, time, gained, span)
-            self._spacing[source] = span.item(0) if span.size else 0
-            self._last_sweep = sweep.number if sweep else 0
-            return ordinary
-        # A full counter's readings must not shut out another source's of the same time.
-        may_take_over = self.saturated[rows] & (self.owner[rows] != source)
-        fresh: Bools = (raw != MISSING) & ((span > 0) | may_take_over)
-        if 2 * len(others) < len(raw):
-            ports = ports_at(rows, others)
-            columns = self.total, self.delta, self.span, self.change, self.last, self.at
-            kept = [(each, each[ports]) for each in (*columns, self.saturated)]
-            self._add_ordinary(rows, counter, time, gained, span)
-            self._spacing[source] = span.item(ordinary.argmax())
-            for each, values in kept:
-                each[ports] = values
-            others = others[fresh[others]]
-        else:
-            others = which(fresh)
-        if others.size:
-            self._add_unusual(ports_at(rows, others), *part_of(counter, time, others), source)
-        return fresh
+        others = skipped = which(~ordinary)
+        if skipped.size and (others := which(fresh ^ ordinary)).size:
+            # A preferred source keeps its ports for as long as it answers.
+            others = others[(owner[others] >= sweep.source) | ~(spans[others] < self._gap)]
+        changes = (spans > self._gap).view(np.uint8) + _COUNTED
+        spacing = spans.item(ordinary.argmax()) if len(skipped) < len(spans) else None
+        at = sweep.merged(self.at, sweep.time, ordinary, skipped)
+        change = sweep.merged(self.change, changes, ordinary, skipped)
+        span = sweep.merged(self.span, spans, ordinary, skipped)
+        shortest = float(np.fmin.reduce(span)) if spacing else 0
+        by_port = at, self.owner, span, change, span * np.float32(0)
+        return CounterTiming(*by_port, fresh, ordinary, skipped, others, shortest, spacing)
+
+    def _gains(
+        self, rows: Selection, raw: Counts, timing: CounterTiming
+    ) -> tuple[Indices | None, Selection, Counts]:
+        """Return the ordinary rows that moved, or None for all rows, and their ports and gains.
+
+        A fall wraps round to a huge gain.
+        """
+        last, many = self.last[rows], _BUSY_SHARE * len(raw)
+        if not self._is_busy:
+            differs = raw != last
+            if timing.skipped.size:
+                differs &= timing.ordinary
+            if not (some := which(differs)).size:
+                return some, some, raw[:0]
+            if len(some) < many:
+                return some, ports_at(rows, some), raw[some] - last[some]
+        gained = raw - last
+        if timing.skipped.size:
+            gained[timing.skipped] = 0
+        self._is_busy = np.count_nonzero(gained) >= many
+        return None, rows, gained
+
+    def _suspects(self, rows: Selection, counter: Counter, timing: CounterTiming) -> Indices:
+        """Return the ordinary rows that are full or in doubt, whatever they gained."""
+        suspect = self.check.in_doubt(rows)
+        if isinstance(counter.ceiling, np.ndarray) or counter.ceiling != _NO_CEILING:
+            stuck = counter.raw == counter.ceiling
+            if anywhere(stuck):
+                suspect = stuck if suspect is None else suspect | stuck
+        return NO_PORTS if suspect is None else which(suspect & timing.ordinary)
 
     def _add_ordinary(
-        self, rows: Selection, counter: Counter, time: float | Doubles, gained: Counts, span: Floats
+        self, timing: CounterTiming, ports: Selection, gained: Counts, scale: float
     ) -> None:
-        delta = _in_units(gained, counter)
-        self.total[rows] += delta
-        self.delta[rows], self.span[rows] = delta, span
-        self.change[rows] = (span > self._gap).view(np.uint8) + _COUNTED
-        self.last[rows], self.at[rows], self.saturated[rows] = counter.raw, time, False
+        self.at, self.owner, self.span, self.change, no_gain = timing[:5]
+        self._private &= {"total"}
+        had_gains = self._moved is None or self._moved.size > 0
+        self.delta = np.fmax(self.delta, no_gain) if had_gains else no_gain
+        if gained.size:
+            self.last[ports] += gained
+            delta = gained.view(np.int64).astype(np.float64)
+            if scale != 1:
+                delta *= scale
+            if isinstance(ports, slice) and len(delta) == self.size:
+                self.delta = self.delta + delta.astype(np.float32)
+                self.total = np.add(delta, self.total, out=delta)
+                self._private |= {"delta", "total"}
+            else:
+                self._writable("delta")[ports] += delta
+                self._writable("total")[ports] += delta
+            if had_gains or self._is_busy or isinstance(ports, slice):
+                self._moved = None
+            else:
+                self._moved = np.sort(ports[gained > 0])
+        elif not self.sampled:
+            self.total = self.total.view()  # History tells a new sample by a new object.
+        self.sampled = True
+
+    def _take_back(self, ports: Indices, at: Doubles, span: Floats, change: Bytes) -> None:
+        """Put these ports back as they were before a batch, in which they had been ordinary."""
+        self._writable("at")[ports], self._writable("change")[ports] = at[ports], change[ports]
+        self._writable("span")[ports] = self._writable("delta")[ports] = span[ports]
 
     def _add_unusual(
         self, ports: Indices, counter: Counter, time: float | Doubles, source: int
@@ -237,57 +291,62 @@ class CounterTrack(PortArrays):
         """Add samples that may be first, reset, saturated or from another source."""
         stuck = counter.raw == counter.ceiling
         owner, was_stuck = self.owner[ports], self.saturated[ports]
-        since = time - self.at[ports]
-        if (own := since[owner == source]).size:
-            self._spacing[source] = float(own.max())
-        silent = (since > self._gap) & (~stuck | (owner == 0))  # A full counter is no stand-in.
-        for other, spacing in self._spacing.items():  # A slow source is not a silent one.
-            if spacing > self._gap and other != source:
-                silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
-        better = ~stuck & (was_stuck | (source < owner))
-        at, is_own = np.broadcast_to(time, ports.shape), owner == source
-        is_settled = is_own & stuck & was_stuck & (counter.raw == self.last[ports])
-        if (in_doubt := self.check.in_doubt(ports)) is not None:
-            is_settled &= ~in_doubt
-        if (rows := which(is_own & ~is_settled)).size:
+        at = time if isinstance(time, np.ndarray) else np.full(len(ports), time, np.float64)
+        since, is_own = at - self.at[ports], owner == source
+        if (own := since[is_own]).size:
+            self._spacing[source] = largest(own)
+        is_taken = is_own & stuck & was_stuck
+        if anywhere(is_taken):
+            is_taken &= counter.raw == self.last[ports]
+            if (in_doubt := self.check.in_doubt(ports)) is not None:
+                is_taken &= ~in_doubt
+        if (rows := which(is_own ^ is_taken)).size:
             self.check.defer(Claim(ports[rows], part_of(counter, 0, rows)[0], at[rows]))
-        if (rows := which(is_settled | (~is_own & (silent | better)))).size:
-            self.check.pop(ports[rows])
-            self._take(ports[rows], part_of(counter, 0, rows)[0], at[rows], source, _NO)
+        if len(own) < len(ports):
+            silent = (since > self._gap) & (~stuck | (owner == 0))  # A full counter is no stand-in.
+            for other, spacing in self._spacing.items():  # A slow source is not a silent one.
+                if spacing > self._gap and other != source:
+                    silent &= (owner != other) | (since > GAP_INTERVALS * spacing)
+            better = ~stuck & (was_stuck | (source < owner))
+            is_taken |= ~is_own & (silent | better)
+        if (rows := which(is_taken)).size:
+            self.check.drop(ports[rows])
+            self._take(ports[rows], part_of(counter, 0, rows)[0], at[rows], source)
 
     def _take(
-        self, ports: Indices, counter: Counter, at: Doubles, source: Any, wrapped: Bools
+        self,
+        ports: Indices,
+        counter: Counter,
+        at: Doubles,
+        source: int | None,
+        wrapped: Bools | None = None,
     ) -> None:
-        raw, last, was_stuck = counter.raw, self.last[ports], self.saturated[ports]
-        stuck, same, span = raw == counter.ceiling, self.owner[ports] == source, at - self.at[ports]
-        fell = same & (raw < last) & ~wrapped
-        last = last - WRAP * wrapped  # The subtraction below wraps round too.
-        counted = same & ~fell & ~(stuck & was_stuck)
-        moved, delta = ports[counted], (raw - last)[counted] * float(counter.scale)
-        self.total[ports] = np.nan_to_num(self.total[ports])
-        # What a crash lost cannot be counted again across a reset, so the total starts from 0.
-        self.total[ports[~counted & ~stuck & (self.at[ports] <= self._behind_until)]] = 0
-        self.total[moved] += delta
-        self.delta[moved] = np.nan_to_num(self.delta[moved]) + delta
-        self.span[moved] = np.nan_to_num(self.span[moved]) + span[counted]
-        change = np.select(
-            [stuck, fell | (self.change[ports] == Change.RESET), ~same, span > self._gap],
-            [Change.SATURATED, Change.RESET, Change.BASELINE, Change.GAP],
-            Change.COUNTED,
-        )
-        self.change[ports], self.saturated[ports] = change, stuck
-        self.last[ports], self.at[ports], self.owner[ports] = raw, at, source
-
-
-def _can_stick(counter: Counter) -> bool:
-    return isinstance(counter.ceiling, np.ndarray) or counter.ceiling != _NO_CEILING
-
-
-def _in_units(gained: Counts, counter: Counter) -> Doubles:
-    delta = gained.view(np.int64).astype(np.float64)
-    if counter.scale != 1:
-        delta *= counter.scale
-    return delta
+        """Count readings from `source`, or else from the sources in use."""
+        raw, last, last_at = counter.raw, self.last[ports], self.at[ports]
+        stuck, fell, gained, span = raw == counter.ceiling, raw < last, raw - last, at - last_at
+        if wrapped is not None and anywhere(wrapped):
+            fell, gained = fell & ~wrapped, gained + WRAP * wrapped  # This sum wraps round too.
+        counted = ~(fell | (stuck & self.saturated[ports]))
+        change = (span > self._gap).view(np.uint8) + _COUNTED
+        if source is not None and anywhere(is_new := self.owner[ports] != source):
+            fell, counted, change[is_new] = fell & ~is_new, counted & ~is_new, _BASELINE
+            self._writable("owner")[ports] = source
+            self._writable("total")[ports] = np.fmax(self.total[ports], 0)
+        if self._behind_until > -np.inf:
+            # What a crash lost cannot be counted again across a reset, so the total starts from 0.
+            self._writable("total")[ports[~counted & ~stuck & (last_at <= self._behind_until)]] = 0
+        if (moved := ports[counted]).size:
+            delta, self._moved = gained[counted] * float(counter.scale), None
+            self._writable("total")[moved] += delta
+            self._writable("delta")[moved] = np.fmax(self.delta[moved], 0) + delta
+            self._writable("span")[moved] = np.fmax(self.span[moved], 0) + span[counted]
+        elif not self.sampled:
+            self.total = self.total.view()
+        change[fell | (self.change[ports] == _RESET)] = _RESET
+        change[stuck] = _SATURATED
+        self._writable("change")[ports], self.saturated[ports] = change, stuck
+        self.last[ports], self._writable("at")[ports] = raw, at
+        self.sampled = self._was_taken = True
 
 
 def part_of(
@@ -298,31 +357,29 @@ def part_of(
     return part, time[rows] if isinstance(time, np.ndarray) else time
 
 
-def _shifted(block: slice, by: int) -> slice:
-    return slice(block.start + by, block.stop + by)
+class GaugeTiming(NamedTuple):
+    """A gauge's columns after a batch."""
+
+    at: Doubles
+    span: Floats
+    fresh: Bools
+    taken: Bools  # By row.
+    skipped: Indices  # The other rows.
 
 
 class GaugeTrack(PortArrays):
-    """One gauge of every port."""
+    """One gauge of every port. Its arrays are replaced, never changed in place."""
 
     value = column(np.float32, np.nan)  # The last known value.
     at = column(np.float64, -np.inf)
-    span = column(np.float32, np.nan)  # NaN unless the latest step had a sample.
+    fresh = column(np.bool_, False)  # It had a sample in the latest step.
+    span = column(np.float32, np.nan)  # NaN unless it did.
 
     def __init__(self, ports: int, interval: float) -> None:
         super().__init__(ports)
         self._interval = interval
-        self._last_sweep = 0  # The sweep that gave every port its last sample, if one did.
-        self._fresh: Bools | None = None
         self._setting = self._compared = self.value[:0]
-        self.sampled = False
-
-    @property
-    def fresh(self) -> Bools:
-        """The ports that had a sample in this step."""
-        if self._fresh is None:
-            self._fresh = ~np.isnan(self.span)
-        return self._fresh
+        self.begin_step()
 
     @property
     def setting(self) -> Floats:
@@ -340,26 +397,20 @@ class GaugeTrack(PortArrays):
         self.value, self.at = codec.array("value", self.value), codec.array("at", self.at)
 
     def begin_step(self) -> None:
-        self._fresh = None
-        if self.sampled:
-            self.span.fill(np.nan)
-            self.sampled = False
+        self.span, zeros = unsampled(self.size)
+        self.fresh, self.sampled = zeros.view(np.bool_), False
 
-    def add(
-        self, rows: Selection, values: Floats, time: float | Doubles, sweep: Sweep | None
-    ) -> None:
-        if sweep and sweep.previous == self._last_sweep and not has_nan(values):
-            self.value, self._fresh = values.astype(np.float32), sweep.all_ports
-            self.span[:], self.at[:] = sweep.span, sweep.at
-            self._last_sweep, self.sampled = sweep.number, True
-            return
-        if not self.sampled:
-            self.value = self.value.copy()  # The last snapshot holds the old one.
-            self.sampled = True
-        span = (time - self.at[rows]).astype(np.float32)
-        span[span == np.inf] = self._interval
-        ports = ports_at(rows, which(np.isnan(values) | (span <= 0)))
-        kept = self.value[ports], self.at[ports], self.span[ports]
-        self.value[rows], self.at[rows], self.span[rows] = values, time, span
-        self.value[ports], self.at[ports], self.span[ports] = kept
-        self._last_sweep, self._fresh = sweep.number if sweep and not ports.size else 0, None
+    def add(self, sweep: Sweep[GaugeTiming], values: Floats) -> None:
+        timing = sweep.timing(self._time, values == values, self.span, self.at)
+        self.at, self.span, self.fresh, taken, skipped = timing
+        self.value, self.sampled = sweep.merged(self.value, values, taken, skipped), True
+
+    def _time(self, sweep: Sweep[GaugeTiming], known: Bools) -> GaugeTiming:
+        spans = sweep.since(self.at)
+        if not largest(spans) < np.inf:
+            spans[spans == np.inf] = self._interval
+        taken = known & (spans > 0)
+        skipped = which(~taken)
+        at = sweep.merged(self.at, sweep.time, taken, skipped)
+        span = sweep.merged(self.span, spans, taken, skipped)
+        return GaugeTiming(at, span, span > 0, taken, skipped)

@@ -66,7 +66,10 @@ class RetiredPorts:
 
 
 def ports_at(selection: Selection, rows: Indices) -> Indices:
-    return selection.start + rows if isinstance(selection, slice) else selection[rows]
+    """Return the ports of some of a selection's rows. The result may be `rows` itself."""
+    if isinstance(selection, slice):
+        return rows + selection.start if selection.start else rows
+    return selection[rows]
 
 
 class PortIndex(Part):

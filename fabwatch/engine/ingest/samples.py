@@ -16,18 +16,19 @@ from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
 from fabwatch.engine.ingest.claims.judge import Judge
 from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.claims.states import false_downs
-from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTrack, GaugeTiming, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.pcie_speeds import speeds_under_load
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.presence import Exclusions, Presence
-from fabwatch.engine.ingest.sweeps import Sweep, Sweeps
+from fabwatch.engine.ingest.sweeps import Sweep
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import (
+    NO_PORTS,
     Bools,
     Doubles,
     Floats,
@@ -40,7 +41,6 @@ from fabwatch.util.arrays import (
 from fabwatch.util.identity import IdentityWatcher
 
 ONLY_WHILE_UP = frozenset({"speed_gbps", "max_speed_gbps", "lanes"})
-_NO_PORTS: Indices = np.zeros(0, np.intp)
 _AWAY = 2.5  # Spacings: more than one lost sample.
 _KEEP_ALIVE_BYTES = 1000  # A second.
 _SOURCES_PER_RANK = 1 << 20
@@ -61,12 +61,12 @@ class Samples(PortArrays):
         self._rules, self._interval = rules, interval
         self._sources: dict[SourceInfo, int] = {}
         self._unknown: Floats = np.zeros(0, np.float32)
-        self._sweeps, self._states = Sweeps(), IdentityWatcher()
+        self._states = IdentityWatcher()
         self._exclusions = Exclusions()
         self.inventory, self.presence = Inventory(), Presence()
         self.bad = BadReadings(rules.bad_readings)
         self.should_have_traffic = False  # A job runs on, though all traffic stopped long ago.
-        self.undone_resets = _NO_PORTS  # The ports whose reset proved false in this step.
+        self.undone_resets = NO_PORTS  # The ports whose reset proved false in this step.
         self.withdrawn: list[tuple[str, int, int]] = []  # In this step: counter, port and downs.
         self._screen = Screen(rules, interval, self.bad)
         self.counters: dict[str, CounterTrack] = {}
@@ -92,30 +92,27 @@ class Samples(PortArrays):
             track.begin_step()
         self._screen.begin_step(wiring, self.setting("speed_gbps"), self.counters)
         batches = [(self._screen.with_true_clock(now, wiring, x, y), y) for x, y in batches]
-        swept = [
-            (batch, rows, self._sweeps.match(batch.source.name, rows, batch.time, self.size))
-            for batch, rows in batches
-        ]
         spacing = np.maximum(self.heard_every, self._interval)  # Before these batches.
-        claims = [self._add_counters(*each) for each in swept]
+        claims = [self._add_counters(*each) for each in batches]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
         doubted = list(self._judge(claims, spacing, is_last).items())
         if not is_last:
             was_away = self.heard_every > _AWAY * spacing
             patience = self._rules.bad_readings.samples
             doubted += false_downs(self, batches, was_away, patience).items()
+        swept = [(batch, Sweep(rows, batch.time)) for batch, rows in batches]
         for row, old in doubted:
-            batch, rows, sweep = swept[row]
-            gauges = {x: np.where(old[rows], np.nan, y) for x, y in batch.gauges.items()}
-            swept[row] = replace(batch, gauges=gauges), rows, sweep
-        for batch, rows, sweep in swept:
+            batch, sweep = swept[row]
+            gauges = {x: np.where(old[sweep.rows], np.nan, y) for x, y in batch.gauges.items()}
+            swept[row] = replace(batch, gauges=gauges), sweep
+        for batch, sweep in swept:
             if "up" in batch.gauges:
-                self._gauge("up").add(rows, batch.gauges["up"], batch.time, sweep)
+                self._gauge("up").add(sweep, batch.gauges["up"])
         self._invalidate("spacing")
         if self._states.changed(self.setting("up")):
             self._invalidate("not_down", "down")
-        for batch, rows, sweep in swept:
-            self._add_gauges(batch, rows, sweep)
+        for batch, sweep in swept:
+            self._add_gauges(batch, sweep)
         for counter in filter(None, map(self.sampled, self.counters)):
             counter.check.end_step(counter.delta)  # Now, since a checkpoint holds no gains.
         if rx := self.sampled("rx_bytes"):
@@ -218,7 +215,7 @@ class Samples(PortArrays):
         for name in names:
             vars(self).pop(name, None)
 
-    def _add_counters(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> Claims:
+    def _add_counters(self, batch: Batch, rows: Selection) -> Claims:
         """Count a batch's ordinary readings, and return the others."""
         self.bad.add_read(batch.source.name, len(batch.ports))
         if not batch.counters:
@@ -232,6 +229,7 @@ class Samples(PortArrays):
             signs = self.receiving, self.should_have_traffic
             frozen = self._screen.frozen_rows(self, batch, rows, frozen, *signs)
         answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
+        sweep, fresh = Sweep(rows, batch.time, source), answered
         counters = batch.with_derived(self._rules.congestion.wait_tick)
         for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
             if not (track := self.counters.get(name)):
@@ -250,10 +248,13 @@ class Samples(PortArrays):
                 counter = replace(counter, raw=np.where(waits, MISSING, counter.raw))
                 answered |= waits
             if dates.repeats is None:
-                answered |= track.add(rows, counter, batch.time, source, sweep)
+                if fresh is not (fresh := track.add(sweep, counter)):
+                    answered |= fresh
             else:
                 is_same = counter.raw == track.check.latest(track.last)[rows]
-                track.add(rows, counter, np.where(is_same, dates.repeats, batch.time), source)
+                track.add(
+                    Sweep(rows, np.where(is_same, dates.repeats, batch.time), source), counter
+                )
                 answered |= counter.raw != MISSING
             if track.check.claims:
                 claims[name] = track.check.pop_claims()
@@ -278,7 +279,7 @@ class Samples(PortArrays):
 
     def _judge(self, claims: Sequence[Claims], spacing: Floats, is_last: bool) -> dict[int, Bools]:
         """Judge the step's claims. Return, by batch, the ports whose whole reading is old."""
-        self.undone_resets, self.withdrawn = _NO_PORTS, []
+        self.undone_resets, self.withdrawn = NO_PORTS, []
         if not is_last and not any(each.by_counter for each in claims):
             return {}
         read_once = spacing == np.inf
@@ -294,7 +295,8 @@ class Samples(PortArrays):
     def _new_counter(self, name: str) -> CounterTrack:
         return CounterTrack(self.size, self._interval, self._screen.new_check(name))
 
-    def _add_gauges(self, batch: Batch, rows: Selection, sweep: Sweep | None) -> None:
+    def _add_gauges(self, batch: Batch, sweep: Sweep[GaugeTiming]) -> None:
+        rows = sweep.rows
         gauges, max_celsius = batch.gauges, self._rules.bad_readings.max_celsius
         if gauges.keys() >= {"pcie_generation", "speed_gbps", "lanes"}:
             last = self.latest("speed_gbps")[rows], self.latest("lanes")[rows], self.renewed[rows]
@@ -313,7 +315,7 @@ class Samples(PortArrays):
                 values = values.copy()
                 values[false] = np.nan
             if name != "up":
-                self._gauge(name).add(rows, values, batch.time, sweep)
+                self._gauge(name).add(sweep, values)
 
     def _gauge(self, name: str) -> GaugeTrack:
         if name not in self.gauges:

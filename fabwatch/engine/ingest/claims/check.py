@@ -7,14 +7,27 @@ from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.ingest.claims.bounds import Bound
-from fabwatch.engine.ingest.port_index import Selection
+from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.model.batch import Counter
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Counts, Doubles, Floats, Indices, largest, smallest
+from fabwatch.util.arrays import (
+    NO_PORTS,
+    Bools,
+    Bytes,
+    Counts,
+    Doubles,
+    Floats,
+    Indices,
+    anywhere,
+    is_in,
+    largest,
+    which,
+)
 
 UNLEARNT = 0
 _RELEARN_EVERY = 8  # Samples.
 _MAX_BITS = 62
+_MAX_GAIN = 2**_MAX_BITS - 1  # More is a fall, which has wrapped round.
 _STEADY_BITS = 5  # A Poisson count with a mean of 32 is never 0.
 
 Doubts = NDArray[Any]
@@ -30,6 +43,8 @@ _DOUBT = np.dtype(
         ("before_at", np.float64),
     ]
 )
+_BLANK = np.zeros(1, _DOUBT)
+_BLANK["at"] = -np.inf
 
 
 class Claim(NamedTuple):
@@ -64,7 +79,7 @@ class Check(PortArrays):
 
     def erase(self, ports: Indices) -> None:
         super().erase(ports)
-        self.pop(ports)
+        self.drop(ports)
 
     def possible(self, span: Any, bit_rate: Any) -> Any:
         """The most that the counter can gain in so many seconds, in the catalogue's units."""
@@ -77,16 +92,17 @@ class Check(PortArrays):
             unusual &= gained >> self.usual_bits[rows] != 0
         return unusual
 
-    def suspects(self, rows: Selection, gained: Counts, span: Floats, scale: float) -> Bools | None:
-        """Return the rows that must be judged, or None if there is plainly none."""
-        suspects, self.scale = None, scale
-        if most := largest(gained):
-            is_usual = self.bound.headroom and not int(most) >> int(smallest(self.usual_bits[rows]))
-            if not is_usual and most * scale > self._floor(smallest(span)):
-                suspects = self.is_unusual(rows, gained, span, scale)
-        if (in_doubt := self.in_doubt(rows)) is not None:
-            suspects = in_doubt if suspects is None else suspects | in_doubt
-        return suspects
+    def sudden(self, ports: Selection, gained: Counts, span: Floats, shortest: float) -> Indices:
+        """Return the positions of the gains that must be judged. `span` is by port."""
+        most, floor = largest(gained), self._floor(shortest) / self.scale
+        if most <= min(floor, _MAX_GAIN):
+            return NO_PORTS
+        if self.bound.headroom is None:
+            some = which(gained > int(min(floor, _MAX_GAIN)))
+        elif not (some := which((gained >> self.usual_bits[ports]).astype(np.bool_))).size:
+            return some
+        ports, gained = ports_at(ports, some), gained[some]
+        return some[self.is_unusual(ports, gained, span[ports], self.scale) | (gained > _MAX_GAIN)]
 
     def in_doubt(self, rows: Selection) -> Bools | None:
         """Return the rows with an earlier reading that is not settled, or None if no port has."""
@@ -133,12 +149,13 @@ class Check(PortArrays):
         """Follow the step's gains, now and then: up at once, and down by halves."""
         self._samples, self._waiting = self._samples + 1, []
         if self.bound.headroom is not None and self._samples % _RELEARN_EVERY == 1:
-            lower = np.maximum(self.usual_bits, 2) - 1
-            if largest(delta) == 0:
-                self.usual_bits = lower
-                return
-            bits = np.maximum(lower, self._bits(delta / np.float32(self.scale)) * (delta > 0))
-            self.usual_bits = np.where(np.isnan(delta), self.usual_bits, bits).astype(np.uint8)
+            bits = np.maximum(self.usual_bits, 2) - 1
+            if 16 * np.count_nonzero(is_moved := delta > 0) > self.size:
+                np.maximum(bits, self._bits(delta / np.float32(self.scale)) * is_moved, out=bits)
+            elif (ports := which(is_moved)).size:
+                gained = delta[ports] / np.float32(self.scale)
+                bits[ports] = np.maximum(bits[ports], self._bits(gained))
+            self.usual_bits += (bits - self.usual_bits) * (delta >= 0)
 
     def latest(self, last: Counts) -> Counts:
         """Return each port's latest reading, counted or not, given the `last` that were."""
@@ -149,30 +166,37 @@ class Check(PortArrays):
 
     def peek(self, ports: Indices) -> Doubts:
         """Return a row for each of these ports. It is blank if the port is not in doubt."""
-        doubts = np.zeros(len(ports), _DOUBT)
-        doubts["port"], doubts["at"] = ports, -np.inf
-        if known := self.doubts.size:
-            rows = np.minimum(np.searchsorted(self.doubts["port"], ports), known - 1)
-            found = self.doubts["port"][rows] == ports
-            doubts[found] = self.doubts[rows[found]]
+        if not self.doubts.size:
+            doubts = _BLANK.repeat(len(ports))
+        else:
+            doubts = self.doubts.take(self.doubts["port"].searchsorted(ports), mode="clip")
+            if not anywhere(others := doubts["port"] != ports):
+                return doubts
+            doubts[others] = _BLANK
+        doubts["port"] = ports
         return doubts
 
     def pop(self, ports: Indices) -> Doubts:
         doubts = self.peek(ports)
-        if self.doubts.size:
-            self.doubts = self.doubts[~np.isin(self.doubts["port"], ports)]
+        self.drop(ports)
         return doubts
+
+    def drop(self, ports: Indices) -> None:
+        if self.doubts.size:
+            self.doubts = self.doubts.compress(~is_in(self.doubts["port"], np.sort(ports)))
 
     def put(self, doubts: Doubts) -> None:
         if doubts.size:
-            doubts = np.concatenate([self.doubts, doubts])
-            self.doubts = doubts[np.argsort(doubts["port"], kind="stable")]
+            if self.doubts.size:  # As bytes, since NumPy is slow to match the fields.
+                both = np.concatenate([self.doubts.view(np.uint8), doubts.view(np.uint8)])
+                doubts = both.view(_DOUBT)
+            self.doubts = doubts.take(doubts["port"].argsort(kind="stable"))
 
     def _floor(self, span: Any) -> Any:
         if self.bound.floor == np.inf:
             return self.possible(span, self.bit_rate)
         return self.bound.floor + (self.bound.floor_rate * span if self.bound.floor_rate else 0)
 
-    def _bits(self, gained: Counts | Floats) -> NDArray[np.int32]:
+    def _bits(self, gained: Counts | Floats) -> Bytes:
         bits: NDArray[np.int32] = np.frexp(gained)[1] + (self.bound.headroom or 0)
-        return bits.clip(1, _MAX_BITS)
+        return np.minimum(np.maximum(bits, 1), _MAX_BITS).astype(np.uint8)
