@@ -1,7 +1,7 @@
 """Costs: GPU-hours lost by cause, their price, and measurements to compare them with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import Annotated, NamedTuple
 
@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.job import Measure
 from fabwatch.model.json_types import Doc, SchemaOf, rounded_known
+from fabwatch.util.records import record
 
 
 class Waste(StrEnum):
@@ -54,7 +55,7 @@ class ObservationJson(TypedDict):
     agrees: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cost:
     """The cost of an incident, a job or the cluster: the rate now, and the running total."""
 
@@ -93,7 +94,7 @@ def added(one: Mapping[Waste, Range], other: Mapping[Waste, Range]) -> dict[Wast
     return {**one, **{waste: one.get(waste, NOTHING) + each for waste, each in other.items()}}
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Observation:
     """A job's measured throughput, compared with its estimated loss."""
 

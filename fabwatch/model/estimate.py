@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import cast
 
 from typing_extensions import TypedDict
 
+from fabwatch.util.records import record
 from fabwatch.util.units import rounded
 
 
@@ -28,7 +28,7 @@ def range_json(low: float, expected: float, high: float) -> RangeJson:
     return cast(RangeJson, ends)  # Only a finding's evidence has such a range.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Range:
     low: float = 0.0
     expected: float = 0.0

@@ -1,13 +1,13 @@
 """Findings, which are what detectors report. Ports are indices into the engine's wiring."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 from fabwatch.model.estimate import NOTHING, Range
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, PartType, Remedies, action_text, stored_remedy
+from fabwatch.util.records import record
 
 
 class Severity(StrEnum):
@@ -40,7 +40,7 @@ class Outage(NamedTuple):
     seconds: Range  # How long each lasted.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TrafficEffect:
     """What a finding does to traffic. Jobs that cross `links` are at risk even if nothing else."""
 
@@ -68,7 +68,7 @@ class CostInput(NamedTuple):
     is_mitigated: bool = False  # Its links are isolated, so its past stalls will not recur.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finding:
     kind: Kind
     severity: Severity

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from enum import StrEnum
 from itertools import chain, repeat
 from typing import Annotated, Any, Literal, NotRequired, cast
@@ -18,6 +18,7 @@ from fabwatch.model.json_types import Doc, SchemaOf, Time, rounded_known
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Stops, TargetType, Verb
 from fabwatch.model.topology import NO_DETAILS, Details, Port, PortJson
+from fabwatch.util.records import record, replace
 from fabwatch.util.units import iso_time
 
 IncidentState = Literal["open", "acknowledged", "resolved"]
@@ -90,7 +91,7 @@ class IncidentJson(TypedDict):
     repairable: NotRequired[Annotated[bool, Doc("Its fault is one that a technician repairs.")]]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Impact:
     gpus_affected: int = 0
     gpus_at_risk: int = 0
@@ -144,7 +145,7 @@ class Impact:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Incident:
     id: int
     key: str
@@ -289,7 +290,7 @@ class EventType(StrEnum):
     REPAIR_HELD = "repair_held"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Event:
     type: EventType
     incident: Incident

@@ -171,7 +171,7 @@ class Verdict(NamedTuple):
         }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Never changed, but one is built for each job in every step.
 class Run:
     job: Job
     ended: float | None

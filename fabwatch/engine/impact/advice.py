@@ -1,7 +1,6 @@
 """Adds a caution to each remedy that takes a link down: what that would do to running jobs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -29,6 +28,7 @@ from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import job_text
 from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.records import replace
 from fabwatch.util.units import list_some, plural
 
 _UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")

@@ -5,7 +5,6 @@ The optical signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from enum import StrEnum
 from itertools import compress
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
 from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.topology import NO_DETAILS, Circuit, Medium, PortType
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.records import replace
 from fabwatch.util.units import rounded
 
 _DEAD_DB = 15  # No fade is this deep on a lane that still works.

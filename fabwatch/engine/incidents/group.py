@@ -1,6 +1,6 @@
 """One group of faults with a shared cause: its findings, and whether it has recovered."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fabwatch.engine.incidents.shared_parts import (
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
+from fabwatch.util.records import replace
 
 _STRAGGLERS = 0.1  # A group has recovered once no more than this share of it is left.
 _SIGNS_OF_HEAT = {ROOM: Kind.OPTICS, UNREAD_ROOM: Kind.BER_DRIFT}

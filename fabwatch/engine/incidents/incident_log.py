@@ -1,7 +1,6 @@
 """Writes the event log's entries about incidents, by comparing each with how it was last logged."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fabwatch.engine.common.rate_limit import RateLimit
@@ -10,6 +9,7 @@ from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.finding import Severity
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.kinds import Kind
+from fabwatch.util.records import replace
 from fabwatch.util.units import HOUR
 
 _VERDICTS = {RepairState.HELD: EntryType.REPAIR_HELD, RepairState.FAILED: EntryType.REPAIR_FAILED}

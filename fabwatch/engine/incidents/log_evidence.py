@@ -1,7 +1,6 @@
 """Joins log lines to the findings and timelines of the links that they are about."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from fabwatch.engine.common.rate_limit import RateLimit
 from fabwatch.engine.detectors.device_faults import OF_GPUS
@@ -16,6 +15,7 @@ from fabwatch.model.log_line import LineType, Origin
 from fabwatch.model.remedy import Remedy, Verb, port_target
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.incidents import LogsRule
+from fabwatch.util.records import replace
 from fabwatch.util.units import MINUTE, iso_time
 
 _MAX_SHOWN = 5

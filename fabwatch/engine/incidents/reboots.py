@@ -5,7 +5,6 @@ to its host. In both cases, other hosts that went away at the same time are the 
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import which
+from fabwatch.util.records import replace
 
 
 class LikelyReboots(Part):

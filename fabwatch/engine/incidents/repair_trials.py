@@ -7,7 +7,7 @@ before. A new module starts new baselines at once, so each trial also keeps the 
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port
+from fabwatch.util.records import replace
 
 _PHYSICAL_DETECTORS = frozenset(kind for kind in Kind if kind.traits.physical)
 _NO_PORT = -1  # Stands for a subject that has none, such as a source.

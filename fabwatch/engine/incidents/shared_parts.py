@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, TargetType, Verb, at_port
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.records import replace
 from fabwatch.util.units import list_some
 
 _MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.

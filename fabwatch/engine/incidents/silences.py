@@ -4,7 +4,6 @@ A window also suppresses faults during planned work, and reports the links that 
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -20,6 +19,7 @@ from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.hostnames import NodeSelector
+from fabwatch.util.records import replace
 
 _MISSED = "fabwatch was stopped, or took no reading, from the start of the window to its end"
 

@@ -1,7 +1,6 @@
 """The third stage: groups findings into incidents, and opens, escalates and resolves those."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -24,6 +23,7 @@ from fabwatch.model.event_log import LogEntry
 from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.incident import Event, Impact, Incident
 from fabwatch.model.rules import Rules
+from fabwatch.util.records import replace
 
 
 class Tracked(NamedTuple):

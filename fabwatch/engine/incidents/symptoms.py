@@ -1,7 +1,6 @@
 """Puts each symptom under the fault that explains it in place and time, as evidence."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from fabwatch.engine.common.port_arrays import Part
@@ -15,6 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Indices
+from fabwatch.util.records import replace
 from fabwatch.util.units import MINUTE
 
 _Key = tuple[Subject, Kind]

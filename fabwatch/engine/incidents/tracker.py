@@ -1,7 +1,6 @@
 """Keeps one incident per subject: opens, escalates and resolves it, and reopens it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.rules.incidents import IncidentRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.records import replace
 
 LINK_GONE = "its link was removed, or is no longer monitored"
 _NO_NEWS = "only a log showed it, and nothing has shown the device working since"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,6 +36,7 @@ from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Outcome, RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.records import replace
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
 _ABORT, _ABORT_AT_WORST = Range.exactly(math.inf), Range(0, 0, math.inf)
