@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from fabwatch.collectors.commands import Output
-from fabwatch.collectors.infiniband.collector import InfinibandSettings, StateWatch
-from fabwatch.collectors.infiniband.direct import DirectReader
+from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.infiniband.discovery import Discoverer
 from fabwatch.collectors.infiniband.inventory import Inventory
-from fabwatch.collectors.infiniband.worker import Limits, Pipeline, build_request
+from fabwatch.collectors.infiniband.states import StateWatch
+from fabwatch.collectors.infiniband.worker import Pipeline, build_requests
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.infiniband.ibnetdiscover import parse_ibnetdiscover
@@ -17,6 +17,7 @@ from fabwatch.model import batch
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.errors import InputError
 from tests.support.discovery import WHOLE
+from tests.support.ib_devices import FEC, Devices
 
 PARTIAL = "\n".join(line for line in WHOLE.split("\n") if "0000000000000030" not in line)
 
@@ -113,32 +114,23 @@ def test_a_port_that_answers_now_and_then_causes_one_scan():
 
 
 async def test_only_devices_that_have_fec_counters_are_asked_for_them():
-    targets, asked = Inventory(Namer(), 1e9).merge(parse_ibnetdiscover(WHOLE), 0), {}
+    targets = Inventory(Namer(), 1e9).merge(parse_ibnetdiscover(WHOLE), 0)
     switch = targets.lids[targets.on_switch][0]
-
-    class Fabric(DirectReader):
-        async def open(self):
-            pass
-
-        async def _call_worker(self, request, seconds):
-            attribute, lids, *_ = request
-            asked[attribute], data = set(lids), np.zeros((len(lids), attribute.value[2]), np.uint8)
-            if attribute is Attribute.CLASS_PORT_INFO:
-                data[lids == switch, 2] = 0x40
-            else:
-                data[:, -1] = 9
-            return np.ones(len(lids), bool), data
-
-    reader = Fabric("", None, None, Limits(1, 1, 1, 1), 0)
-    counters = await reader.counters(targets, np.ones(len(targets), bool))
-    assert asked[Attribute.PORT_EXTENDED_SPEEDS_COUNTERS] == {switch}
-    assert ((counters["corrected_bits"].raw == 9) == (targets.lids == switch)).all()
+    devices = Devices(targets, FEC * (np.arange(targets.lids.max() + 1) == switch))
+    devices.counts["corrected_bits"][:] = 9
+    counters, own = await devices.sweep(), targets.lids == switch
+    assert devices.sent[Attribute.PORT_EXTENDED_SPEEDS_COUNTERS] == np.count_nonzero(own)
+    assert ((counters["corrected_bits"].raw == 9) == own).all()
 
 
 def test_the_m_key_goes_only_in_subnet_datagrams():
-    key = 0x1122334455667788
-    assert build_request(Attribute.PORT_INFO, 64, key).raw[88:96] == key.to_bytes(8, "big")
-    assert build_request(Attribute.PORT_COUNTERS, 64, key).raw[88:96] == bytes(8)
+    key, one = 0xF122334455667788, np.array([1])
+
+    def sent(attribute):
+        return build_requests(attribute, 64, key, 0, one, one)[0, 88:96].tobytes()
+
+    assert sent(Attribute.PORT_INFO) == key.to_bytes(8, "big")
+    assert sent(Attribute.PORT_COUNTERS) == bytes(8)
 
 
 @pytest.mark.parametrize("text", ["0xsecret", "", "0x" + "f" * 17, "1234"])

@@ -33,7 +33,7 @@ TRAFFIC = {
 PORT_COUNTERS = 0x12
 OUR_OWN_QUERIES = 10**8  # They count as traffic.
 
-pytestmark = pytest.mark.parametrize("method", ["direct", "commands"])
+both_methods = pytest.mark.parametrize("method", ["direct", "commands"])
 
 
 @contextmanager
@@ -53,6 +53,7 @@ def reader(lab, method):
         yield sweep
 
 
+@both_methods
 def test_random_counters_read_back(big_lab, method):
     draw = random.Random(7)
     errors = {
@@ -73,6 +74,7 @@ def test_random_counters_read_back(big_lab, method):
         assert 0 <= read[end][ours] - value * unit < OUR_OWN_QUERIES
 
 
+@both_methods
 def test_a_lost_datagram_is_missing_and_never_zero(lab, method):
     lab.set_counters((*end, "SymbolErrorCounter", 9) for end in lab.topology.peers)
     with reader(lab, method) as sweep:
@@ -90,3 +92,35 @@ def test_a_lost_datagram_is_missing_and_never_zero(lab, method):
         lab.drop("leaf02", 0)
         lab.drop("node003-mlx5_0", 100)
         assert set(sweep()["node003-mlx5_0", 1].values()) == {None}
+
+
+def test_ports_that_a_sum_covers_are_skipped_and_no_count_is_lost(lab):
+    draw, ends = random.Random(3), list(lab.topology.peers)
+    truth = {(end, name): 0 for end in ends for name in ERRORS}
+
+    def change(values):
+        truth.update(values)
+        lab.set_counters((*end, name, value) for (end, name), value in values.items())
+
+    def is_right(read):
+        return {(end, name): read[end][ERRORS[name][0]] for end, name in truth} == truth
+
+    def packets_in_six_sweeps():
+        """Counted by the simulator, at the port that the collector sends from."""
+        sent = [sweep()["node001-mlx5_0", 1]["tx_packets"] for _ in range(10)]
+        return sent[9] - sent[3]
+
+    with reader(lab, "direct") as sweep:
+        quiet = packets_in_six_sweeps()
+        for number in range(4):  # A clear and a rise that cancel, in either kind of sweep.
+            old, new = (("leaf01", 1 + x % 2) for x in (number, number + 1))
+            change({(old, "PortRcvErrors"): 0, (new, "PortRcvErrors"): 5})
+            assert is_right(sweep()) or is_right(sweep())
+            assert all(is_right(sweep()) for _ in range(3 + number % 2))
+        for _ in range(30):
+            end, name = draw.choice(list(truth))
+            rise, full = draw.choice([1, 1, 9, 300, 2**32]), 2 ** ERRORS[name][1] - 1
+            change({(end, name): min(truth[end, name] + rise, full) * (draw.random() > 0.2)})
+            assert is_right(sweep())
+        change({(end, "SymbolErrorCounter"): 40_000 for end in ends})  # Every sum is full.
+        assert quiet < 0.9 * packets_in_six_sweeps()

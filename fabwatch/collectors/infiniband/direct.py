@@ -13,6 +13,7 @@ from fabwatch.collectors import commands
 from fabwatch.collectors.infiniband import worker
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.local_port import DevicePair, Routes
+from fabwatch.collectors.infiniband.sums import SummedReader
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
@@ -58,14 +59,15 @@ class DirectReader:
         wanted = wanted & (self._capabilities != _NOT_QUERIED)
         narrow = wanted & (self._capabilities & ib_mad.WIDE_ERRORS == 0)
         wide = wanted & (self._capabilities & ib_mad.WIDE_TRAFFIC != 0)
+        has_sums = self._capabilities & ib_mad.HAS_SUMS != 0
         counters = ib_mad.parse_counters(
             self._capabilities,
-            await self._query(Attribute.PORT_COUNTERS, targets, narrow),
+            # Without 64-bit counters, this reply is needed for its traffic.
+            await self._errors.read(self._query, narrow, has_sums & wide),
             await self._query(Attribute.PORT_COUNTERS_EXTENDED, targets, wide),
         )
         if (fec := wanted & (self._capabilities & ib_mad.HAS_FEC != 0)).any():
-            answers = await self._query(Attribute.PORT_EXTENDED_SPEEDS_COUNTERS, targets, fec)
-            counters |= ib_mad.parse_fec(*answers)
+            counters |= ib_mad.parse_fec(*await self._fec.read(self._query, fec, has_sums))
         return counters
 
     async def states(self, targets: Targets, urgent: Bools, turn: int) -> dict[str, Floats]:
@@ -98,6 +100,8 @@ class DirectReader:
         if targets is not self._targets:
             self._targets = targets
             self._capabilities = np.full(len(targets), _NOT_QUERIED, np.uint8)
+            self._errors = SummedReader(Attribute.PORT_COUNTERS, targets)
+            self._fec = SummedReader(Attribute.PORT_EXTENDED_SPEEDS_COUNTERS, targets)
         unknown = np.flatnonzero(wanted & (self._capabilities == _NOT_QUERIED))
         if unknown.size:
             _, first, device = np.unique(targets.lids[unknown], True, True)

@@ -11,7 +11,7 @@ import pickle
 import signal
 import struct
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -26,7 +26,10 @@ from fabwatch.formats.infiniband.ib_mad import (
 from fabwatch.util.arrays import Bools, Bytes, Indices, which
 from fabwatch.util.errors import SourceError
 
-_MAD_SIZE, _HOP_COUNT, _M_KEY, _DIRECTED_LIDS, _DATA, _PATH = 256, 7, 24, 32, 64, 128
+_MAD_SIZE = 256
+# Offsets in a datagram.
+_HOP_COUNT, _ID, _ATTRIBUTE, _MODIFIER, _M_KEY = 7, 12, 16, 20, 24
+_DIRECTED_LIDS, _DATA, _PATH = 32, 64, 128
 _ADDRESS = 20  # In the library's header: the queue pair, its key, the LID and the service level.
 _REDIRECTION = struct.Struct(">25xB2xH2xII")  # In ClassPortInfo: the same, in another order.
 _GET, _REPLY = 0x01, 0x81
@@ -51,40 +54,37 @@ class Pipeline:
 
     def __init__(self, lids: list[int], in_flight: int, per_node: int) -> None:
         self._lids, self._cap = lids, in_flight
-        self._waiting: dict[int, deque[int]] = {}
-        for query, lid in enumerate(lids):
-            self._waiting.setdefault(lid, deque()).append(query)
+        self._waiting = defaultdict[int, list[int]](list)  # By LID, the next query last.
+        for query in reversed(range(len(lids))):
+            self._waiting[lids[query]].append(query)
         # A node has one turn for each query that it may have in flight.
-        self._turns = deque(
-            lid
-            for turn in range(per_node)
-            for lid, queries in self._waiting.items()
-            if len(queries) > turn
-        )
-        self._timeouts: dict[int, int] = {}
+        self._turns, queues = deque[list[int]](), [*reversed(self._waiting.values())]
+        for turn in range(per_node):
+            self._turns += (queues := [x for x in queues if len(x) > turn])
+        self._timeouts = Counter[int]()
         self._alive: set[int] = set()
         self.in_flight: set[int] = set()
 
     def next(self) -> int | None:
-        while self._turns and len(self.in_flight) < self._cap:
-            if queries := self._waiting[self._turns.popleft()]:
-                self.in_flight.add(query := queries.popleft())
+        while len(self.in_flight) < self._cap and self._turns:
+            if queries := self._turns.popleft():
+                self.in_flight.add(query := queries.pop())
                 return query
         return None
 
     def done(self, query: int, answered: bool, again: bool = False) -> None:
         self.in_flight.remove(query)
-        lid = self._lids[query]
+        queries = self._waiting[lid := self._lids[query]]
         if again:
-            self._waiting[lid].append(query)
+            queries.insert(0, query)
         if answered:
             self._alive.add(lid)
         elif lid not in self._alive:
-            self._timeouts[lid] = self._timeouts.get(lid, 0) + 1
+            self._timeouts[lid] += 1
             if self._timeouts[lid] >= _GIVE_UP_AFTER:
-                self._waiting[lid].clear()
-        if self._waiting[lid]:
-            self._turns.append(lid)
+                queries.clear()
+        if queries:
+            self._turns.append(queries)
 
 
 class UmadPort:
@@ -153,75 +153,89 @@ class UmadPort:
         routes: list[bytes] | None,
     ) -> tuple[Bools, Bytes]:
         (fd, agent), size = self._agents[channel], attribute.value[2]
-        limits, header, is_subnet = self._limits, self._header, channel[0] != PERFORMANCE_CLASS
-        per_node = min(limits.per_node, _SUBNET_PER_NODE) if is_subnet else limits.per_node
-        lid_of, port_of = lids.tolist(), ports.tolist()
-        pipeline = Pipeline(lid_of, limits.in_flight, per_node)
+        (in_flight, per_node, timeout_ms, retries), header = self._limits, self._header
+        if is_subnet := channel[0] != PERFORMANCE_CLASS:
+            per_node = min(per_node, _SUBNET_PER_NODE)
+        pipeline = Pipeline(lids.tolist(), in_flight, per_node)
         # Fresh ids, so that a late reply to an earlier call matches nothing.
         first = self._next_id if self._next_id + len(lids) < 1 << 32 else 0
         self._next_id = first + len(lids)
 
-        request = build_request(attribute, header, self._m_key, bool(routes))
-        reply = ctypes.create_string_buffer(header + _MAD_SIZE)
-        reply_bytes, length = memoryview(reply).cast("B"), ctypes.c_int()
-        read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI").unpack_from
-        length_pointer, address = ctypes.byref(length), struct.Struct(">IIHB").pack_into
+        rows = build_requests(attribute, header, self._m_key, first, lids, ports, routes)
+        buffer = ctypes.c_char * (header + _MAD_SIZE)
+        requests, reply, length = (buffer * len(rows)).from_buffer(rows), buffer(), ctypes.c_int()
+        read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI{_DATA - 16}x{size}s").unpack_from
         send, receive = self._library.umad_send, self._library.umad_recv
-        wait_ms = limits.timeout_ms * (limits.retries + 1) + 2000
-        answered, data = np.zeros(len(lids), np.bool_), bytearray(len(lids) * size)
-        start, end = header + _DATA, header + _DATA + size
-        redirected: dict[int, tuple[int, int, int, int]] = {}
-        resent: Counter[int] = Counter()
+        length_pointer, wait_ms = ctypes.byref(length), timeout_ms * (retries + 1) + 2000
+        answers: dict[int, bytes] = {}
+        resent = Counter[int]()
         while True:
             while (query := pipeline.next()) is not None:
-                struct.pack_into(">I", request, header + 12, first + query)
-                if is_subnet:
-                    address(request, _ADDRESS, 0, 0, _ANY_LID if routes else lid_of[query], 0)
-                    modifier = port_of[query] | _UNDERSTANDS_EXTENDED_SPEEDS
-                    struct.pack_into(">I", request, header + 20, modifier)
-                    if routes:
-                        struct.pack_into("B", request, header + _HOP_COUNT, len(routes[query]))
-                        struct.pack_into("x63s", request, header + _PATH, routes[query])
-                else:
-                    usual = 1, _GSI_KEY, lid_of[query], 0
-                    address(request, _ADDRESS, *redirected.get(query, usual))
-                    request[start + 1] = port_of[query]
-                if send(fd, agent, request, _MAD_SIZE, limits.timeout_ms, limits.retries) < 0:
+                if send(fd, agent, requests[query], _MAD_SIZE, timeout_ms, retries) < 0:
                     pipeline.done(query, answered=False)
             if not pipeline.in_flight:
-                return answered, np.frombuffer(data, np.uint8).reshape(len(lids), size)
+                return _as_rows(answers, len(lids), size)
             length.value = _MAD_SIZE
-            _check(receive(fd, reply, length_pointer, wait_ms), "receive from the port")
-            lost, method, status, transaction = read_reply(reply_bytes)
+            if (result := receive(fd, reply, length_pointer, wait_ms)) < 0:
+                _check(result, "receive from the port")
+            lost, method, status, transaction, data = read_reply(reply)
             query, status = transaction - first, status & ~_DIRECTION if routes else status
             if query not in pipeline.in_flight:
                 continue
             # A lost datagram comes back as the request itself, which would read as all zeros.
             arrived, again = not lost and method == _REPLY, False
             if arrived and not status:
-                answered[query] = True
-                data[query * size : (query + 1) * size] = reply_bytes[start:end]
-            elif arrived and status in (_BUSY, _REDIRECT) and resent[query] <= limits.retries:
+                answers[query] = data
+            elif arrived and status in (_BUSY, _REDIRECT) and resent[query] <= retries:
                 resent[query], again = resent[query] + 1, True
-                level, lid, queue_pair, key = _REDIRECTION.unpack_from(reply_bytes, start)
-                if status == _REDIRECT and lid:
-                    redirected[query] = queue_pair & 0xFFFFFF, key, lid, level >> 4
+                level, lid, queue_pair, key = _REDIRECTION.unpack_from(reply, header + _DATA)
+                if status == _REDIRECT and lid and not is_subnet:
+                    address = queue_pair & 0xFFFFFF, key, lid, level >> 4
+                    struct.pack_into(">IIHB", requests[query], _ADDRESS, *address)
             pipeline.done(query, arrived, again)
 
 
-def build_request(
-    attribute: Attribute, header: int, m_key: int, is_directed: bool = False
-) -> ctypes.Array[ctypes.c_char]:
-    """Build a request with no address yet. The datagram follows the library's `header` bytes."""
+def build_requests(
+    attribute: Attribute,
+    header: int,
+    m_key: int,
+    first_id: int,
+    lids: Indices,
+    ports: Indices,
+    routes: list[bytes] | None = None,
+) -> Bytes:
+    """Build a row for each request. The datagram follows the library's `header` bytes."""
     management_class, attribute_id, _ = attribute.value
-    request = ctypes.create_string_buffer(header + _MAD_SIZE)
-    if management_class == SUBNET_CLASS:
-        struct.pack_into(">Q", request, header + _M_KEY, m_key)
-    if is_directed:
-        management_class = DIRECTED_CLASS
-        struct.pack_into(">HH", request, header + _DIRECTED_LIDS, _ANY_LID, _ANY_LID)
-    struct.pack_into(">BBBB12xH", request, header, 1, management_class, 1, _GET, attribute_id)
-    return request
+    rows = np.zeros((len(lids), header + _MAD_SIZE), np.uint8)
+
+    def put(offset: int, size: int, values: int | Indices) -> None:
+        rows[:, offset : offset + size].view(f">u{size}")[:, 0] = values
+
+    rows[:, header : header + 4] = 1, DIRECTED_CLASS if routes else management_class, 1, _GET
+    put(header + _ID, 4, first_id + np.arange(len(lids)))
+    put(header + _ATTRIBUTE, 2, attribute_id)
+    put(_ADDRESS + 8, 2, _ANY_LID if routes else lids)
+    if management_class == PERFORMANCE_CLASS:
+        put(_ADDRESS, 8, 1 << 32 | _GSI_KEY)  # Queue pair 1, and its key.
+        put(header + _DATA + 1, 1, ports)
+    else:
+        put(header + _M_KEY, 8, m_key)
+        put(header + _MODIFIER, 4, ports | _UNDERSTANDS_EXTENDED_SPEEDS)
+    if routes:
+        put(header + _DIRECTED_LIDS, 4, _ANY_LID << 16 | _ANY_LID)
+        put(header + _HOP_COUNT, 1, np.array([len(route) for route in routes]))
+        rows[:, header + _PATH + 1 : header + _PATH + 64] = np.array(routes, "S63")[:, None].view(
+            "B"
+        )
+    return rows
+
+
+def _as_rows(answers: dict[int, bytes], count: int, size: int) -> tuple[Bools, Bytes]:
+    answered, data = np.zeros(count, np.bool_), np.zeros((count, size), np.uint8)
+    rows = np.fromiter(answers, np.intp)
+    answered[rows] = True
+    data[rows] = np.frombuffer(b"".join(answers.values()), np.uint8).reshape(-1, size)
+    return answered, data
 
 
 def _check(result: int, action: str) -> int:

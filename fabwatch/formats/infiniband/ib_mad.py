@@ -25,7 +25,7 @@ class Attribute(Enum):
 
 
 # Flags for what a device's counters support. These values are fabwatch's own.
-WIDE_TRAFFIC, WIDE_ERRORS, HAS_WAIT, HAS_FEC = 1, 2, 4, 8
+WIDE_TRAFFIC, WIDE_ERRORS, HAS_WAIT, HAS_FEC, HAS_SUMS = 1, 2, 4, 8, 16
 
 # For each value, in bits as libibmad gives them: its offset and width in PortCounters, and its
 # offset in PortCountersExtended.
@@ -47,6 +47,12 @@ _FIELDS = {
     "rx_packets": (288, 32, 256),
     "tx_wait_ticks": (320, 32, 1344),
 }
+_TRAFFIC = ("tx_bytes", "rx_bytes", "tx_packets", "rx_packets")
+# The offsets and widths of the counters that are not traffic, for the replies that can stand still.
+_NARROW = {
+    Attribute.PORT_COUNTERS: [x[:2] for name, x in _FIELDS.items() if name not in _TRAFFIC],
+    Attribute.PORT_EXTENDED_SPEEDS_COUNTERS: [(1184, 32), (1152, 32)],
+}
 _WORD = 4
 _IS_SM = 2  # In the last byte of the capability mask.
 _LINK_UP, _RECOVERING, _DISABLED = 5, 6, 3
@@ -59,8 +65,7 @@ _XDR_GBPS = {1: 200}
 
 
 def _field(data: Bytes, offset: int, size: int) -> Counts:
-    cells = np.ascontiguousarray(data[:, offset : offset + size])
-    return cells.view(f">u{size}").ravel().astype(np.uint64)
+    return data[:, offset : offset + size].view(f">u{size}")[:, 0].astype(np.uint64)
 
 
 def _bit_field(data: Bytes, offset: int, bits: int) -> Counts:
@@ -74,7 +79,14 @@ def parse_abilities(class_port_info: Bytes) -> Bytes:
     wide = mask & 0x0600 != 0
     bits = wide * WIDE_TRAFFIC + (wide & (mask2 & 2 != 0)) * WIDE_ERRORS
     bits += (mask & 0x1000 != 0) * HAS_WAIT + (mask & 0x4000 != 0) * HAS_FEC
-    return np.asarray(bits, np.uint8)
+    return np.asarray(bits + (mask & 0x0100 != 0) * HAS_SUMS, np.uint8)
+
+
+def parse_narrow(attribute: Attribute, data: Bytes) -> tuple[Counts, Counts]:
+    """Return a row for each counter but those of traffic, and the value at which each is full."""
+    fields = _NARROW[attribute]
+    ceilings = np.array([[(1 << bits) - 1] for _, bits in fields], np.uint64)
+    return np.array([_bit_field(data, *field) for field in fields]), ceilings
 
 
 def parse_counters(
@@ -86,8 +98,7 @@ def parse_counters(
     """
     counters = {}
     for name, (offset, bits, wide_offset) in _FIELDS.items():
-        is_traffic = name.endswith(("_bytes", "_packets"))
-        is_wide = abilities & (WIDE_TRAFFIC if is_traffic else WIDE_ERRORS) != 0
+        is_wide = abilities & (WIDE_TRAFFIC if name in _TRAFFIC else WIDE_ERRORS) != 0
         raw = np.where(
             is_wide, _bit_field(wide[1], wide_offset, 64), _bit_field(narrow[1], offset, bits)
         )
@@ -105,7 +116,7 @@ def parse_fec(answered: Bools, data: Bytes) -> dict[str, Counter]:
 
     These bytes are reserved unless RS-FEC is active, so zero corrections means unknown.
     """
-    corrected, uncorrected = _field(data, 148, 4), _field(data, 144, 4)
+    (corrected, uncorrected), _ = parse_narrow(Attribute.PORT_EXTENDED_SPEEDS_COUNTERS, data)
     active = answered & (corrected > 0)
     return {
         name: Counter(np.where(active, raw, MISSING), ceiling=2**32 - 1)
