@@ -205,6 +205,18 @@ def test_dumps_that_fail_altogether_are_a_blind_spot_until_one_works(faults):
     assert fabric.read().minutes(10).open == faults
 
 
+def test_dumps_that_have_never_worked_are_a_blind_spot():
+    fabric = Fabric()
+    fabric.dump = Dump(Routes(()), {}, -np.inf, is_steady=False)
+    assert fabric.minutes(10).open == []  # The first one is still running.
+    for expected in ([], [("source_down", "info")]):
+        fabric.dump = fabric.dump._replace(began_at=fabric.now)
+        assert fabric.step(3).open == expected
+    assert fabric.snapshot.incidents[0].summary == "Cannot tell whether the routes are right"
+    fabric.dump = None
+    assert fabric.read().minutes(10).open == []
+
+
 def test_a_host_that_is_off_is_no_routing_fault_but_a_disabled_port_is():
     fabric = Fabric().settled()
     fabric.power_off("h2")

@@ -138,7 +138,9 @@ class RoutingDetector(PortArrays, Detector):
             is_new = self._new_file.changed(saved, step.wiring)
             is_new |= is_final and bool((self._changed_at == step.now).any())
             return self._judge_saved(step, saved, is_final) if is_new else None
-        dumps = [each for each in self._dumps.values() if each.routes.tables]
+        # A dump that has never worked is a blind spot too. An audit lists that among its gaps.
+        tried = (each for each in self._dumps.values() if each.began_at > -math.inf)
+        dumps = [each for each in tried if each.routes.tables or not is_final]
         is_new = self._new_dump.changed(len(dumps), *dumps)
         return self._judge_live(step, dumps, is_final) if dumps and is_new else None
 
