@@ -13,7 +13,7 @@ from fabwatch.model.changes import ChangeJson, ChangeType, UnwatchedJson
 from fabwatch.store.changes import ChangeLog, Found, Scope
 from fabwatch.store.database import Reader
 from fabwatch.store.records import Document
-from fabwatch.util.units import MINUTE, duration_text, iso_time, plural
+from fabwatch.util.units import MINUTE, duration_text, iso_time, optional_time, plural
 
 _BURST_GAP = 10 * MINUTE  # The longest pause within a burst.
 _MIN_BURST = 10
@@ -55,7 +55,7 @@ def changes(
         "start": iso_time(start),
         "end": iso_time(end),
         "summary": _summary(len(chosen) - len(damaged), end - start, watched, is_whole),
-        "records_begin": None if first is None else iso_time(first),
+        "records_begin": optional_time(first),
         "watched": round(watched, 4),
         "unwatched": unwatched,
         "warnings": list(warnings),

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 
 from fabwatch.model.actions import Action
-from fabwatch.model.api import ReportJson
 from fabwatch.model.cost import Price
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import ReportJson
 from fabwatch.report.period import Past, period_report
 from fabwatch.report.repair_times import ENTRY_TYPES
 from fabwatch.report.totals import Totals
@@ -42,7 +42,10 @@ def report(
     price: Price | None = None,
     warnings: Sequence[str] = (),
 ) -> ReportJson:
-    """`latest_totals` and `live` are the snapshot's, which is some minutes ahead of the store."""
+    """Build a period's report.
+
+    `latest_totals` and `live` are the snapshot's, which is some minutes ahead of the store.
+    """
     stored = database.records(IncidentDocument, f"{_INCIDENTS} ORDER BY id", end, 2 * start - end)
     incidents = {each["id"]: each for each in (*stored, *live)}
     log = database.rows(_LOG, json.dumps([*incidents]), json.dumps(ENTRY_TYPES))

@@ -78,7 +78,7 @@ class _Learner:
         return _highest(_features(signs) @ self.model.coef_[0].astype(np.float32), count)
 
     def list_length(self, links: int) -> int:
-        """As many links as have failed in a usual week."""
+        """Return how many links to list: as many as fail in a usual week."""
         usual = round(self.failures / max(len(self._rows), 1))
         return min(max(usual, _SHORTEST_LIST), _LONGEST_LIST, math.ceil(links * _MAX_SHARE_LISTED))
 

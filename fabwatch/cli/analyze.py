@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fabwatch.cli.options import PAST_HELP, ConfigFile, HtmlFile, JobsFile, Json, parsing, past_time
+from fabwatch.cli.options import (
+    PAST_HELP,
+    ConfigFile,
+    HtmlFile,
+    JobsFile,
+    Json,
+    Until,
+    parsing,
+    past_time,
+)
 from fabwatch.cli.terminal import (
     STDOUT,
     check_page_path,
@@ -63,7 +72,7 @@ def analyze(
         str | None,
         typer.Option(metavar="TIME", help=PAST_HELP),
     ] = None,
-    end: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
+    end: Until = None,
     step: Annotated[
         str | None,
         typer.Option(metavar="DURATION", help="Default: as scraped, up to 10,000 steps."),
@@ -184,7 +193,7 @@ def _job_verdicts(report: "AnalysisJson") -> list[list[Line]]:
 
 
 def _page(fabric: str, report: "AnalysisJson", main: "Analysis", log: "TraceLog | None") -> str:
-    """With no counters there is no period to chart, and nor is there for a log's other clocks."""
+    """Build the HTML report. It charts only what counters cover, so not a log's other clocks."""
     from fabwatch.report import markup
     from fabwatch.report.period_page import period_page
 

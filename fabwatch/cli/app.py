@@ -19,9 +19,11 @@ from fabwatch.cli.export import export
 from fabwatch.cli.fleet import fleet
 from fabwatch.cli.incidents import incidents
 from fabwatch.cli.inspect import inspect
-from fabwatch.cli.reports import job, link, report, what_if
+from fabwatch.cli.job import job
+from fabwatch.cli.reports import link, report
 from fabwatch.cli.risk import risk
 from fabwatch.cli.status import status
+from fabwatch.cli.what_if import what_if
 from fabwatch.util.errors import InputError
 
 _UsageError: Any = typer.BadParameter.__base__  # Not every typer has it under one name.

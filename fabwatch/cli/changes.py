@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 import typer
 
 from fabwatch.cli.client import Client
-from fabwatch.cli.options import PAST_HELP, Json, TokenFile, Until, Url, time_query
+from fabwatch.cli.options import Json, SinceAWeek, TokenFile, Until, Url, time_query
 from fabwatch.cli.terminal import print_json, show, working
 from fabwatch.model.api import ChangePageJson
 from fabwatch.model.changes import ChangeType
@@ -17,10 +17,7 @@ def changes(
     name: Annotated[
         str, typer.Argument(metavar="[NAME]", help="Only this node, rack, link or cable.")
     ] = "",
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help=f"{PAST_HELP} Default: 7 days before the end."),
-    ] = None,
+    since: SinceAWeek = None,
     until: Until = None,
     types: Annotated[
         list[str] | None,

@@ -16,7 +16,8 @@ from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
 from fabwatch.report.text import minute
 from fabwatch.util.errors import FabwatchError, InputError
-from fabwatch.util.units import list_some, parse_duration, parse_moment
+from fabwatch.util.moments import parse_moment
+from fabwatch.util.units import list_some, parse_duration
 
 _MAX_NAMED = 8
 
@@ -152,7 +153,7 @@ def silence(
 def _repair_lines(incident: IncidentJson) -> Iterator[str]:
     repair = incident["repair"]
     assert repair
-    covers, left_open = repair.get("covers"), repair.get("left_open")
+    covers, left_open = repair["covers"], repair["left_open"]
     if isolated := repair["isolated"]:
         yield f"Recorded the repair of #{incident['id']}. It is not back in service yet."
     else:

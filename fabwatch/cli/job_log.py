@@ -14,7 +14,7 @@ from fabwatch.report.job_log.digest import JobLog, Names, clean
 from fabwatch.report.job_log.join import JobWithLogJson, join
 from fabwatch.report.job_log.verdict import SuspectJson, judge
 from fabwatch.runtime.files import read_log
-from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
+from fabwatch.util.errors import FabwatchError, NotFoundError
 
 _MAX_NAMED = 10_000  # The earliest ends. Later ones keep the names that the log gives them.
 _MAX_QUERY = 2_400  # Bytes. Escaping can triple them, and the server takes a line of 8,190.
@@ -55,12 +55,7 @@ def _names(client: Client, log: JobLog) -> Names:
     known: dict[Endpoint, Endpoint] = {}
     log.events(lambda x: known.setdefault(x, x))
     for batch in _batches([x for x in known if any(x)][:_MAX_NAMED]):
-        try:
-            answer = client.get("names", "names", [("end", _text(x)) for x in batch])
-        except NotFoundError:
-            raise InputError(
-                "--log needs a daemon of this release; try `fabwatch analyze`"
-            ) from None
+        answer = client.get("names", "names", [("end", _text(x)) for x in batch])
         for end, name in zip(batch, answer["names"], strict=True):
             known[end] = end._replace(node=name["node"], port=name["port"])
     return known.__getitem__

@@ -12,7 +12,8 @@ import typer
 from fabwatch.cli.client import TOKEN_FILE_HELP, URL_HELP
 from fabwatch.model.address import Address, parse_address
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import iso_time, parse_duration, parse_moment
+from fabwatch.util.moments import parse_moment
+from fabwatch.util.units import iso_time, parse_duration
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same run.")]
@@ -29,6 +30,13 @@ HtmlFile = Annotated[
     typer.Option("--html", metavar="FILE", help="Write it as one HTML file, with charts."),
 ]
 PAST_HELP = "Such as 2026-01-31, tuesday, 22:00, or 6h for that long ago. In UTC, or add a zone."
+SinceAWeek = Annotated[
+    str | None, typer.Option(metavar="TIME", help=f"{PAST_HELP} Default: 7 days before the end.")
+]
+CsvFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write the work list for a spreadsheet. - is stdout."),
+]
 Listen = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Where to serve. Default: 127.0.0.1:10490.")
 ]

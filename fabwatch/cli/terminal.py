@@ -77,6 +77,16 @@ def check_page_path(path: Path, stdout_is_taken: bool) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
+def check_csv_path(path: Path | None, page: Path | None, stdout_is_taken: bool) -> None:
+    if path and (path == page or (path == STDOUT and stdout_is_taken)):
+        raise InputError("two outputs would go to one place; give --csv a file of its own")
+
+
+def save_csv(path: Path, text: str) -> None:
+    # Excel needs the byte order mark to read UTF-8.
+    save(path, text, "utf-8" if path == STDOUT else "utf-8-sig")
+
+
 def save(path: Path, text: str, encoding: str = "utf-8") -> None:
     if path == STDOUT:
         sys.stdout.buffer.write(text.encode(encoding))

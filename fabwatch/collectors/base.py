@@ -49,6 +49,7 @@ class Source(ABC, Generic[_Reading_co]):
     # A source that defines its own fabric can give the cabling plan and the jobs from the start.
     plan: Topology | None = None
     schedule: Schedule | None = None
+    _is_only_sweep = False
 
     @abstractmethod
     async def collect(self) -> _Reading_co:
@@ -61,6 +62,7 @@ class Source(ABC, Generic[_Reading_co]):
 
     def expect_one_sweep(self) -> None:
         """Make `collect` wait for background reads, because no second sweep will follow."""
+        self._is_only_sweep = True
 
     def state_key(self, name: str) -> str:
         """Name the source's state in the checkpoint."""

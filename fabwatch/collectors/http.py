@@ -4,12 +4,12 @@ import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypedDict, Unpack
 
 import aiohttp
 from pydantic import AfterValidator
 
-from fabwatch.collectors.budget import ANSWERS
+from fabwatch.collectors.answer_budget import ANSWERS
 from fabwatch.util.errors import InputError, SourceError
 from fabwatch.util.net import explain_error, explain_status, parse_url, tls_context
 
@@ -37,6 +37,13 @@ class Route(NamedTuple):
 _DIRECT = Route()
 
 
+class _Options(TypedDict, total=False):
+    params: Mapping[str, str]
+    token: str | None  # It is sent as a bearer token.
+    headers: Mapping[str, str]
+    route: Route
+
+
 class StatusError(SourceError):
     """The server answered with a status other than success."""
 
@@ -61,37 +68,16 @@ class HttpClient:
         self._ca_file, self._socket = ca_file, socket
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(
-        self,
-        url: str,
-        *,
-        params: Mapping[str, str] | None = None,
-        token: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        route: Route = _DIRECT,
-    ) -> bytes:
-        """Return the decompressed body. `token` is sent as a bearer token."""
-        pieces = self.stream(url, params=params, token=token, headers=headers, route=route)
-        async with self.hold(pieces) as body:
+    async def get(self, url: str, **options: Unpack[_Options]) -> bytes:
+        """Return the decompressed body."""
+        async with self.hold(self.stream(url, **options)) as body:
             return body
 
     async def send(
-        self,
-        method: str,
-        url: str,
-        document: object,
-        *,
-        params: Mapping[str, str] | None = None,
-        token: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        route: Route = _DIRECT,
+        self, method: str, url: str, document: object, **options: Unpack[_Options]
     ) -> bytes:
         """Send a document as JSON, and return the reply's body. `headers` may set another type."""
-        write = method, document
-        pieces = self.stream(
-            url, params=params, token=token, headers=headers, route=route, write=write
-        )
-        async with self.hold(pieces) as body:
+        async with self.hold(self.stream(url, write=(method, document), **options)) as body:
             return body
 
     @asynccontextmanager

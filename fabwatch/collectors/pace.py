@@ -1,8 +1,6 @@
-"""Reads job throughput from a site's Prometheus, or from a table that a job or script writes."""
+"""Reads job throughput from a site's Prometheus."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
@@ -10,17 +8,14 @@ from pydantic import Field, model_validator
 from yarl import URL
 
 from fabwatch.collectors.base import CollectorContext, Periodic, Source, SourceSettings
-from fabwatch.collectors.clocks import MAX_AHEAD
 from fabwatch.collectors.http import HttpClient, HttpUrl, StatusError
 from fabwatch.formats.prometheus.promql import InstantSample, error_message, parse_vector
 from fabwatch.formats.targets import host_of
 from fabwatch.model.job import JobThroughput, Measure
 from fabwatch.model.secret_settings import SecretFile
 from fabwatch.model.settings import ConfigPath, Period
-from fabwatch.runtime.files import Version, load_pace, version_of
 from fabwatch.util.errors import ParseError, SourceError
-from fabwatch.util.tasks import DaemonThreadExecutor
-from fabwatch.util.units import DAY, duration_text, plural
+from fabwatch.util.units import DAY, plural
 
 # The first that a series has is used. Prometheus's own `job` names the scrape, not the workload.
 _JOB_LABELS = ("workload", "hpc_job", "slurm_job_id", "job_id")
@@ -36,7 +31,6 @@ _BAD_QUERY = (400, 422)
 _MAX_BYTES = 64 << 20
 
 _Label = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-_Series = tuple[Measure, str | None, str | None]
 
 
 class PrometheusPaceSettings(SourceSettings):
@@ -140,53 +134,3 @@ class PrometheusPace(Source[tuple[JobThroughput, ...]]):
 
 def _first(labels: Mapping[str, str], names: Sequence[str]) -> str | None:
     return next((labels[name] for name in names if labels.get(name)), None)
-
-
-class PaceFileSettings(SourceSettings):
-    type: Literal["file"]  # A pace table.
-    path: ConfigPath  # The file, which is read whenever it changes.
-
-    def build(self, name: str, context: CollectorContext) -> "PaceFile":
-        return PaceFile(self.path, context.clock)
-
-
-class PaceFile(Source[tuple[JobThroughput, ...]]):
-    def __init__(self, path: Path, clock: Callable[[], float]) -> None:
-        self._path, self._clock = path, clock
-        self._reader = DaemonThreadExecutor()
-        self._version: Version | None = None
-        self._latest: dict[_Series, float] = {}  # One writer may lag behind another.
-        self._ahead: set[JobThroughput] = set()
-
-    async def collect(self) -> tuple[JobThroughput, ...]:
-        # Nothing is recorded in the thread, whose result a timeout would throw away.
-        version = await self._reader.call(lambda: version_of(self._path))
-        if version == self._version:
-            return ()
-        new, self._latest, self._ahead, self.note = await self._reader.call(self._read)
-        self._version = version
-        return new
-
-    def _read(
-        self,
-    ) -> tuple[tuple[JobThroughput, ...], dict[_Series, float], set[JobThroughput], str | None]:
-        warnings: list[str] = []
-        # A series that has left the file is remembered for a while: it may be half rewritten.
-        now = self._clock()
-        latest = {series: time for series, time in self._latest.items() if time > now - DAY}
-        paces = load_pace(self._path, warnings.append)
-        # Rows from the future are tracked separately, or one would block the true rows after it.
-        ahead = {pace for pace in paces if pace.time > now + MAX_AHEAD}
-        new = []
-        for pace in paces:
-            series = pace.measure, pace.job, pace.host
-            if pace in self._ahead or pace in ahead:
-                new += [] if pace in self._ahead else [pace._replace(time=now)]
-            elif pace.time > self._latest.get(series, -math.inf):
-                latest[series] = pace.time
-                new.append(pace)
-        if ahead:
-            error = duration_text(max(pace.time for pace in ahead) - now)
-            warnings.append(f"rows are dated up to {error} ahead; check their writer's clock")
-        ahead |= self._ahead.intersection(paces)
-        return tuple(new), latest, ahead, "; ".join(warnings) or None

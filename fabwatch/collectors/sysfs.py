@@ -63,7 +63,6 @@ class SysfsCollector(Collector):
         self._thread = DaemonThreadExecutor()
         self._reader = SysfsReader(settings.root, self._host, settings.exclude)
         self._silenced: set[str] = set()
-        self._is_only_sweep = False
 
     async def collect(self) -> Batch:
         found = await self._thread.call(self._reader.read)
@@ -75,9 +74,6 @@ class SysfsCollector(Collector):
         self.note = "; ".join(found.warnings) or None
         rows = found.rows if self._is_only_sweep else found.rows + found.other_rows
         return Batch.from_rows(self.source, self._clock(), rows, self._topology)
-
-    def expect_one_sweep(self) -> None:
-        self._is_only_sweep = True
 
 
 class SysfsReader:

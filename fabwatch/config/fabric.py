@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Mapping
+from functools import cache
 from importlib.resources import files
 from itertools import starmap
 from pathlib import Path
@@ -20,12 +21,17 @@ from fabwatch.runtime.files import Warn, load_hosts, load_topology, log_warning
 from fabwatch.util.errors import ParseError
 
 
-def _over_defaults(given: object, validate: Callable[[object], Rules]) -> Rules:
+@cache
+def _defaults() -> Mapping[str, Any]:
     defaults: dict[str, Any] = {}
     for file in files("fabwatch_rules").iterdir():
         if file.name.endswith(".toml"):
             defaults |= tomllib.loads(file.read_text(encoding="utf-8"))
-    rules = validate(_merged(defaults, given))
+    return defaults
+
+
+def _over_defaults(given: object, validate: Callable[[object], Rules]) -> Rules:
+    rules = validate(_merged(_defaults(), given))
     rules.mark_configured(given)
     overrides = tuple(starmap(_with_host_lists, enumerate(rules.override, 1)))
     return rules.model_copy(update={"override": overrides})

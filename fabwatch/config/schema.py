@@ -24,7 +24,8 @@ from fabwatch.collectors.infiniband.collector import InfinibandSettings
 from fabwatch.collectors.log.collector import LogSettings
 from fabwatch.collectors.mlxlink.collector import MlxlinkSettings
 from fabwatch.collectors.nvlink.collector import NvlinkSettings
-from fabwatch.collectors.pace import PaceFileSettings, PrometheusPaceSettings
+from fabwatch.collectors.pace import PrometheusPaceSettings
+from fabwatch.collectors.pace_file import PaceFileSettings
 from fabwatch.collectors.schedulers.jobs_file import JobsFileSettings
 from fabwatch.collectors.schedulers.kubernetes import KubernetesSettings
 from fabwatch.collectors.schedulers.slurm import SlurmSettings

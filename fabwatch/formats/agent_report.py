@@ -243,7 +243,7 @@ def _cable(link: Link) -> dict[str, object]:
 
 
 def _untyped(port: Port) -> _Port:
-    """Leave out a port's type, which has its own key, since older daemons refuse a sixth item."""
+    """Give a port as version 1's five items. Its type has a key of its own."""
     return port.node, port.port, port.guid, port.number, port.label
 
 

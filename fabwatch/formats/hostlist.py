@@ -15,6 +15,7 @@ MAX_NAME = 255
 MAX_PATTERNS = 50_000
 
 _ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*+\])++")
+_MAX_NAMED = 1000
 _BRACKETED = re.compile(r"\[\d+[-,]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
@@ -72,16 +73,16 @@ def _items(text: str, limit: int) -> Iterator[tuple[list[str], list[_Group], int
 
 
 def expand_bracketed(
-    names: Iterable[str], is_known: Callable[[str], object] = lambda _: False, limit: int = 1000
+    names: Iterable[str], is_known: Callable[[str], object] = lambda _: False
 ) -> tuple[str, ...]:
     """Expand the names that are host lists. The others may hold spaces, commas or brackets."""
     expanded: list[str] = []
     for name in names:
         expanded += (
-            expand(name, limit) if _BRACKETED.search(name) and not is_known(name) else [name]
+            expand(name, _MAX_NAMED) if _BRACKETED.search(name) and not is_known(name) else [name]
         )
-        if len(expanded) > limit:
-            raise ParseError(f"that names more than {limit:,} things")
+        if len(expanded) > _MAX_NAMED:
+            raise ParseError(f"that names more than {_MAX_NAMED:,} things")
     return tuple(expanded)
 
 
@@ -104,7 +105,7 @@ def parse_patterns(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_racks(texts: Iterable[str]) -> tuple[str, ...]:
-    """As `parse_patterns`, but a space is part of a name, as in `Row [1-3]`."""
+    """Expand lists of racks. A space is part of a name, as in `Row [1-3]`."""
     patterns = parse_patterns(x.replace(" ", "\N{OPEN BOX}") for x in texts)
     return tuple(x.replace("\N{OPEN BOX}", " ") for x in patterns)
 

@@ -3,7 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 from typing_extensions import TypedDict
 
@@ -11,7 +11,7 @@ from fabwatch.model.estimate import NOTHING, Range, RangeJson
 from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.topology import Port, PortJson
 from fabwatch.util.hostnames import same_host, short_host
-from fabwatch.util.units import iso_time
+from fabwatch.util.units import iso_time, optional_time
 
 AUTOMATIC = "fabwatch"  # The author of what no person asked for.
 
@@ -112,12 +112,7 @@ class ShellCommand(NamedTuple):
     undo: str
 
     def to_json(self) -> ShellCommandJson:
-        return {
-            "verb": self.verb,
-            "target": self.target,
-            "command": self.command,
-            "undo": self.undo,
-        }
+        return cast(ShellCommandJson, self._asdict())
 
 
 class ActionJson(TypedDict):
@@ -223,8 +218,8 @@ class Action:
             "forced": list(self.forced),
             "undoes": self.undoes,
             "in_effect": self.in_effect,
-            "ended_at": None if self.ended_at is None else iso_time(self.ended_at),
-            "proposed_at": None if self.proposed_at is None else iso_time(self.proposed_at),
+            "ended_at": optional_time(self.ended_at),
+            "proposed_at": optional_time(self.proposed_at),
             "would_have_saved": self.would_have_saved.to_json(),
         }
 
@@ -240,7 +235,7 @@ class Breaker(NamedTuple):
     at: float | None = None
 
     def to_json(self) -> BreakerJson:
-        at = None if self.at is None else iso_time(self.at)
+        at = optional_time(self.at)
         return {"tripped": self.reason is not None, "at": at, "reason": self.reason}
 
 

@@ -22,7 +22,7 @@ from fabwatch.model.log_line import Endpoint
 from fabwatch.model.plan_names import find_port
 from fabwatch.model.topology import HostEntry, HostsTable, Port, PortType
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Bools, Bytes, Counts, Indices, which
+from fabwatch.util.arrays import Bools, Counts, Indices, which
 
 PLAN = ""  # The source name of a saved scan's addresses, which any live source overrules.
 
@@ -106,17 +106,12 @@ class AddressBook:
     @cached_property
     def lids(self) -> Indices:
         """Each port's base LID, or 0. A switch's ports share one. On XDR it is one plane's."""
-        return self._column(AddressType.LID, "value").astype(np.intp)
-
-    @cached_property
-    def lmcs(self) -> Bytes:
-        """Each port has 2**lmc LIDs."""
-        return self._column(AddressType.LID, "lmc").astype(np.uint8)
+        return self._column(AddressType.LID).astype(np.intp)
 
     @cached_property
     def port_guids(self) -> Counts:
         """Each port's GUID, or 0. A switch's ports have its node GUID."""
-        return self._column(AddressType.GUID, "value")
+        return self._column(AddressType.GUID)
 
     @cached_property
     def subnets(self) -> Mapping[str, Bools]:
@@ -136,12 +131,12 @@ class AddressBook:
     def node_guids(self) -> Counts:
         return np.fromiter((x.guid or 0 for x in self.wiring.ports), np.uint64, len(self.wiring))
 
-    def _column(self, type: AddressType, name: str) -> Counts:
+    def _column(self, type: AddressType) -> Counts:
         column = np.zeros(len(self.wiring), np.uint64)
         for source in sorted(self.tables, key=lambda x: (x != PLAN, x in self.subnets)):
             table = self.tables[source]
             rows = which(table.type == type)[::-1]  # The first row of a port is written last.
-            column[table.port[rows]] = table.columns[name][rows]
+            column[table.port[rows]] = table.value[rows]
         return column
 
     def _locate(self, endpoint: Endpoint, near: Location | None) -> Location | None:

@@ -8,7 +8,6 @@ from typing_extensions import TypedDict
 from fabwatch.model.actions import ActionJson, BreakerJson
 from fabwatch.model.changes import ChangeJson, ChangeType, LatestChangesJson, UnwatchedJson
 from fabwatch.model.controls import SilenceJson
-from fabwatch.model.cost import LostMoneyJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.event_log import EntryType
 from fabwatch.model.finding import Severity
@@ -43,7 +42,10 @@ class LogEntryJson(TypedDict):
 
 
 class IncidentDetailJson(IncidentJson, LatestChangesJson):
-    """Its `changes` are those on its links, from a day before it began until it opened."""
+    """One incident in full.
+
+    Its `changes` are those on its links, from a day before it began until it opened.
+    """
 
     timeline: Annotated[
         list[LogEntryJson] | None,
@@ -290,7 +292,10 @@ LinkState = Literal["up", "not active", "down", "shut down", "unknown"]
 
 
 class LinkDetailJson(LatestChangesJson):
-    """Its `changes` are those in the range, and since a day before its latest incident."""
+    """One link in full.
+
+    Its `changes` are those in the range, and since a day before its latest incident.
+    """
 
     link: LinkJson
     state: LinkState
@@ -303,100 +308,3 @@ class LinkDetailJson(LatestChangesJson):
     time: Time
     actions: Annotated[list[ActionJson], Doc("Its own and its incidents', waiting or in effect.")]
     breaker: BreakerJson
-
-
-class HoursJson(TypedDict):
-    start: Time
-    end: Time
-    seen: Annotated[float, Doc("The share of links and time that fabwatch could see.")]
-    modelled: RangeJson | None
-    modelled_by_cause: dict[str, float]
-    observed: float | None
-    planned: float | None
-    stranded: float | None
-
-
-class DurationsJson(TypedDict):
-    count: int
-    median_seconds: float | None
-    longest_seconds: float | None
-
-
-class RepairTimesJson(TypedDict):
-    acknowledged: DurationsJson
-    repaired: DurationsJson
-    cleared: DurationsJson
-    open: DurationsJson
-    failed: int
-
-
-class SeverityCountsJson(TypedDict):
-    critical: int
-    warning: int
-    info: int
-
-
-class PeriodJson(HoursJson):
-    money: LostMoneyJson | None
-    incidents: Annotated[dict[str, int], SchemaOf(SeverityCountsJson)]
-    unpriced: int
-    repairs: RepairTimesJson
-    series: list[HoursJson]
-
-
-class PlaceJson(TypedDict):
-    rack: str | None
-    node: str | None
-    port: str | None
-    panel: str | None
-    vendor: str | None
-    part: str | None
-    serial: str | None
-
-
-class WorkItemJson(TypedDict):
-    incident: int
-    state: str
-    since: Time
-    gpu_hours_lost: float | None
-    gpus_at_risk: int
-    at: PlaceJson
-    far_end: PlaceJson | None
-    severity: Annotated[str, SchemaOf(Severity)]
-    kind: Annotated[str, SchemaOf(Kind)]
-    cable: str | None
-    summary: str
-    action: str
-
-
-class OffenderJson(TypedDict):
-    name: str
-    kinds: list[Annotated[str, SchemaOf(Kind)]]
-    incidents: int
-    incidents_before: int
-    downs: int
-    failed_repairs: int
-    gpu_hours_lost: float | None
-
-
-class PeriodActionsJson(TypedDict):
-    done: Annotated[dict[str, int], Doc("The number of each verb.")]
-    automatic: Annotated[int, Doc("How many of those no person asked for.")]
-    not_carried_out: Annotated[int, Doc("Proposals made in the period that were never done.")]
-    would_have_saved: Annotated[RangeJson | None, Doc("By those, in GPU-hours. Null if none.")]
-    money: Annotated[LostMoneyJson | None, Doc("The price of those hours.")]
-
-
-class ReportJson(TypedDict):
-    fabric: str
-    records_begin: Time | None
-    period: Annotated[PeriodJson, Doc("Its losses are in GPU-hours.")]
-    previous: PeriodJson | None
-    change: Annotated[
-        float | None, Doc("In modelled GPU-hours, if both periods were seen well enough.")
-    ]
-    work: list[WorkItemJson]
-    offenders: list[OffenderJson]
-    incidents: Annotated[list[IncidentJson], Doc("The costliest.")]
-    warnings: list[str]
-    actions: PeriodActionsJson

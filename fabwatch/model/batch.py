@@ -8,11 +8,10 @@ import numpy as np
 
 from fabwatch.model.address_table import NO_ADDRESSES, Address, AddressTable
 from fabwatch.model.catalogue import FEC_BINS, CounterAlias
-from fabwatch.model.dump import Dump
 from fabwatch.model.log_line import LogLine
+from fabwatch.model.routes import Dump, Routes
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
-from fabwatch.model.wiring import Routes
 from fabwatch.util.arrays import Counts, Doubles, Floats
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".

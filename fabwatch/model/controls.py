@@ -66,7 +66,7 @@ class Repair(NamedTuple):
 
     @property
     def verdict(self) -> "Repair":
-        """Itself without the test's progress, which changes in every step."""
+        """The same repair without its test's progress, which changes in every step."""
         return Repair(self.state, self.remark, self.covers, self.left_open)
 
     @property

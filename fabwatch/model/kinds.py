@@ -20,7 +20,6 @@ class Traits:
     better_disabled: bool = False  # The link does more harm up than down.
     fails_host: bool = False  # A device of the host does not work.
     seen_at_one_end: bool = False  # Only the receiving port's readings show it.
-    gradual: bool = False  # It builds up slowly, so its start time is inexact.
     may_be_loose: bool = False  # With normal light, it points to a loose module.
     basic: bool = False  # An analysis that cannot see it cannot call a fabric healthy.
     suspects_links: bool = True  # Its ports are worth polling more closely.
@@ -93,8 +92,7 @@ class Kind(StrEnum):
     )
     BER_DRIFT = "ber_drift", Traits(
         "rising bit errors", group_symptom="have a rising BER",
-        physical=True, hardware=True, recurs=True, seen_at_one_end=True, gradual=True,
-        may_be_loose=True,
+        physical=True, hardware=True, recurs=True, seen_at_one_end=True, may_be_loose=True,
     )
     CONGESTION = "congestion", Traits(
         "congestion", charts=("tx_bytes", "tx_stall_seconds", "rx_pause_frames", "ecn_marks"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from fabwatch.util.units import iso_time
+from fabwatch.util.units import optional_time
 
 
 class Origin(StrEnum):
@@ -128,7 +128,7 @@ class LogLine:
     def to_json(self) -> dict[str, object]:
         """Give the first six fields always, and the others where the line has them."""
         always = {
-            "time": None if self.time is None else iso_time(self.time),
+            "time": optional_time(self.time),
             "node": self.at.node_text(),
             "port": self.at.port_text(),
             "type": self.type.value,
@@ -146,7 +146,7 @@ class LogLine:
             "job": self.job,
             "uptime": self.uptime,
             "count": self.count,
-            "last_time": None if self.last_time is None else iso_time(self.last_time),
+            "last_time": optional_time(self.last_time),
         }
         return always | {key: value for key, value in others.items() if value is not None}
 

@@ -4,8 +4,9 @@ from typing import Annotated, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
-from fabwatch.model.api import PageJson, PlaceJson
+from fabwatch.model.api import PageJson
 from fabwatch.model.json_types import Doc
+from fabwatch.model.period import PlaceJson
 
 WhyNot = Literal["too_little_history", "no_better"]
 

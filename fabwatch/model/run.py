@@ -20,7 +20,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.topology import Port, PortJson, link_name
 from fabwatch.model.wording import range_text
 from fabwatch.util.arrays import Indices
-from fabwatch.util.units import HOUR, duration_text, iso_time, list_some, plural
+from fabwatch.util.units import HOUR, duration_text, iso_time, list_some, optional_time, plural
 
 _NOTICEABLE = 0.01  # The share of a job's throughput. A smaller loss is within the noise.
 TOO_BLIND = 0.1  # The share of a job's watched time for which its links may be unreadable.
@@ -222,8 +222,8 @@ class Run:
             "gpus": job.gpus,
             "running": self.running,
             "stale": self.stale,
-            "start": None if job.start is None else iso_time(job.start),
-            "end": None if self.ended is None else iso_time(self.ended),
+            "start": optional_time(job.start),
+            "end": optional_time(self.ended),
             "outcome": job.outcome,
             "profile": self.profile,
             "unmatched_hosts": list(self.unmatched),

@@ -12,11 +12,12 @@ from fabwatch.model.controls import Command, Silence, WindowReport
 from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Job, JobThroughput
+from fabwatch.model.routes import Routes
 from fabwatch.model.run import Bounce, Run
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import Details, HostsTable, Topology
-from fabwatch.model.wiring import Routes, Wiring
+from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 
 if TYPE_CHECKING:  # The command line imports this module without pydantic.

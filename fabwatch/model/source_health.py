@@ -12,7 +12,7 @@ from fabwatch.model.json_types import Doc, SchemaOf, Time
 from fabwatch.model.remedy import Remedy
 from fabwatch.model.topology import Port
 from fabwatch.util.hostnames import matches_any
-from fabwatch.util.units import iso_time, rounded
+from fabwatch.util.units import optional_time, rounded
 
 _STALLED = "its sweep is taking far longer than usual"
 
@@ -136,7 +136,7 @@ class SourceHealth:
             "state": self.state,
             "targets": self.targets,
             "failing": self.failing,
-            "last_success": None if self.last_success is None else iso_time(self.last_success),
+            "last_success": optional_time(self.last_success),
             "error": self.error or (_STALLED if self.stalled else None),
             "note": self.note,
             "duration_seconds": None if self.duration is None else rounded(self.duration),

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple, cast
 from typing_extensions import TypedDict
 
 from fabwatch.model.json_types import Doc, SchemaOf, Time
-from fabwatch.util.units import iso_time, list_some
+from fabwatch.util.units import iso_time, list_some, optional_time
 
 
 class ManagerState(StrEnum):
@@ -103,13 +103,12 @@ class Subnet:
         return "; ".join([lead, *others])
 
     def to_json(self) -> SubnetJson:
-        at = self.last_master_at
         return {
             "source": self.source,
             "ok": self.is_sound,
             "summary": self.summary,
             "managers": [each.to_json() for each in self.managers or ()],
             "last_master": self.last_master.to_json() if self.last_master else None,
-            "last_master_at": None if at is None else iso_time(at),
+            "last_master_at": optional_time(self.last_master_at),
             "handovers": self.handovers,
         }

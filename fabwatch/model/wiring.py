@@ -1,4 +1,4 @@
-"""The fabric as columns, indexed by port, and the switches' own forwarding tables.
+"""The fabric as columns, indexed by port.
 
 A port keeps its index until long after it has left.
 """
@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -34,8 +34,6 @@ NO_PEER = -1
 _TIERS = tuple(Tier)
 
 _Choice = TypeVar("_Choice")
-NO_ROUTE = 255
-HIGH_PORT = 128  # Without -a, some builds of dump_fts take a port from here on to be invalid.
 
 
 @dataclass(frozen=True, eq=False)
@@ -297,23 +295,3 @@ class Wiring:
 def name_pattern(name: str) -> str:
     """Replace a name's numbers by #. Nodes with the same pattern are taken to be built alike."""
     return re.sub(r"\d+", "#", re.sub(r"-[0-9a-f]{16}$", "", name.lower()))
-
-
-class ForwardingTable(NamedTuple):
-    switch: str
-    guid: int | None
-    out_port: Bytes  # By destination address. 0 is the switch itself.
-    # Whom the dump says that each address belongs to: an adapter's port, with its port GUID, or
-    # None for a switch. The tables of a subnet share one mapping.
-    owners: Mapping[int, Port | None] | None = None
-    has_planes: bool = False  # Each cable has four port numbers, as on an XDR Q3200.
-    omits_last: bool = False  # The tool left out the last address's entry, whatever it is.
-    omits_high: bool = False  # The tool may have left out the entries for `HIGH_PORT` and above.
-
-
-@dataclass(frozen=True, eq=False)
-class Routes:
-    """All switches' forwarding tables. A source returns the same object until they change."""
-
-    tables: tuple[ForwardingTable, ...]
-    warnings: tuple[str, ...] = ()  # About a saved file.

@@ -21,7 +21,10 @@ def analyze_recording(
     steps: Iterable[tuple[float, list[Batch]]],
     each_step: Callable[[Snapshot], None] = lambda snapshot: None,
 ) -> tuple[AnalysisJson, Analysis]:
-    """`steps` are the recording's own, which the caller may wrap to show progress."""
+    """Analyse a recording.
+
+    `steps` are the recording's own, which the caller may wrap to show progress.
+    """
     _, inputs, warnings, engine, coverage, logs = recording
     analysis = run_analysis(config.rules, engine, steps, inputs, each_step)
     if check := engine.routing.check:

@@ -25,7 +25,7 @@ def changes_lines(answer: ChangePageJson) -> Iterator[Line]:
 
 
 def link_change_lines(answer: LinkDetailJson) -> Iterator[Line]:
-    if changes := answer.get("changes"):
+    if changes := answer["changes"]:
         yield from heading("What changed")
         yield from (_line(x, _before(x, answer["incidents"])) for x in changes)
         yield from indented(left_out(answer["changes_total"] or 0, len(changes), "`changes`"))

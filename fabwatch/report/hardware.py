@@ -1,36 +1,21 @@
-"""Lists the hardware to fix, also as CSV for a spreadsheet, and the repeat offenders."""
+"""Lists the hardware to fix, and the repeat offenders."""
 
-import csv
-import io
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Final, cast
+from typing import cast
 
-from fabwatch.model.api import OffenderJson, PlaceJson, ReportJson, WorkItemJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.model.kinds import Kind
+from fabwatch.model.period import OffenderJson, PlaceJson, WorkItemJson
 from fabwatch.model.run import BounceJson
 from fabwatch.model.topology import Port, PortJson, link_key
 from fabwatch.model.wording import shared_part
 from fabwatch.report.text import link_name, seconds
-from fabwatch.util.units import printable, rounded
+from fabwatch.util.units import rounded
 
 # A cleared incident's advice about running jobs may no longer be true.
 _OUT_OF_DATE = "Ask `fabwatch what-if` first, as jobs may have changed. When it cleared: "
 _NOWHERE = cast(PlaceJson, dict.fromkeys(PlaceJson.__annotations__))
-PLACE: Final = ("rack", "node", "port", "panel", "vendor", "part", "serial")
-_CSV_HEADER = (
-    *("rank", "incident", "state", "severity", "kind", "since_utc"),
-    *("gpu_hours_lost", "gpus_at_risk", *PLACE, "action", "cable"),
-    *(f"far_{name}" for name in PLACE),
-    "summary",
-)
-# Of text that starts with a letter, spreadsheets convert only truth values and dates such as MAR1.
-_MONTHS = "jan|feb|fev|mar|mrz|apr|avr|abr|ma[iyg]|ju[nli]|aug|ago|sep|set|o[ck]t|nov|d[ei][cz]|ene"
-_CONVERTED = re.compile(rf"(true|false|nan|inf(inity)?)\s*|({_MONTHS})[a-z]*[\W\d]+", re.I)
-# Where the list separator is a semicolon, a new cell starts after each.
-_FORMULA_AFTER_SEMICOLON = re.compile(r""";(?=[\s"]*[=+\-@])""")
 
 
 def is_hardware_fault(incident: IncidentJson) -> bool:
@@ -182,29 +167,3 @@ def place(port: PortJson) -> PlaceJson:
         "part": module.get("part"),
         "serial": module.get("serial"),
     }
-
-
-def work_csv(report: ReportJson) -> str:
-    """Format the work list as CSV that a spreadsheet opens as it was written."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_CSV_HEADER)
-    for rank, item in enumerate(report["work"], 1):
-        hours, far = item["gpu_hours_lost"], item["far_end"]
-        words = [*(item["at"][x] for x in PLACE), item["action"], item["cable"]]
-        words += [*(far[x] if far else None for x in PLACE), item["summary"]]
-        writer.writerow(
-            [
-                *(rank, item["incident"], item["state"], item["severity"], item["kind"]),
-                item["since"][:19].replace("T", " "),
-                *(None if hours is None else round(hours, 2), item["gpus_at_risk"]),
-                *map(as_text, words),
-            ]
-        )
-    return text.getvalue()
-
-
-def as_text(value: str | None) -> str:
-    """Add an apostrophe to text that a spreadsheet would convert. Quotes do not prevent that."""
-    text = _FORMULA_AFTER_SEMICOLON.sub(";'", printable(value or ""))
-    return f"'{text}" if text and (not text[0].isalpha() or _CONVERTED.fullmatch(text)) else text

@@ -5,9 +5,9 @@ from html import escape
 from importlib.resources import files
 from typing import TypeAlias, cast
 
-from fabwatch.model.api import WorkItemJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import WorkItemJson
 from fabwatch.model.wording import cost_text, range_text
 from fabwatch.report.text import incident_times
 from fabwatch.util.units import printable

@@ -8,10 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 from fabwatch.model.actions import Action, ActionState, ActionVerb
-from fabwatch.model.api import PeriodActionsJson, PeriodJson, ReportJson
 from fabwatch.model.cost import LostMoneyJson, Price
 from fabwatch.model.estimate import NOTHING, RangeJson, range_json
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import PeriodActionsJson, PeriodJson, ReportJson
 from fabwatch.model.run import BounceJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.report import hardware

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fabwatch.model.api import HoursJson, PeriodJson, PlaceJson, ReportJson, WorkItemJson
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import HoursJson, PeriodJson, PlaceJson, ReportJson, WorkItemJson
 from fabwatch.report import period_text
 from fabwatch.report.charts import Plot, bar, key, level_text, round_levels
 from fabwatch.report.markup import (

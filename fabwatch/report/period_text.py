@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from fabwatch.model.actions import ActionVerb
-from fabwatch.model.api import DurationsJson, OffenderJson, PeriodJson, ReportJson, WorkItemJson
 from fabwatch.model.estimate import RangeJson
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import DurationsJson, OffenderJson, PeriodJson, ReportJson, WorkItemJson
 from fabwatch.model.wording import range_text
 from fabwatch.report.text import (
     MAX_SHOWN,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from fabwatch.model.api import DurationsJson, RepairTimesJson
 from fabwatch.model.incident import IncidentJson
+from fabwatch.model.period import DurationsJson, RepairTimesJson
 from fabwatch.report.text import seconds
 
 ENTRY_TYPES = "reopened", "resolved", "acknowledged", "repaired", "repair_failed"
@@ -14,7 +14,10 @@ Entry = tuple[int | None, float | None, str]  # An incident's id, a time and one
 
 
 class RepairTimes:
-    """An episode lasts from an incident's first warning, or from a reopening, until it resolves."""
+    """Times each episode of some incidents.
+
+    An episode lasts from an incident's first warning, or from a reopening, until it resolves.
+    """
 
     def __init__(self, incidents: Sequence[IncidentJson], entries: Iterable[Entry]) -> None:
         opened = {x["id"]: seconds(x["opened_at"]) for x in incidents}

@@ -1,13 +1,9 @@
-"""Lays out the links that are likeliest to fail next, for a terminal and for a spreadsheet."""
+"""Lays out the links that are likeliest to fail next, for a terminal."""
 
-import csv
-import io
 from collections.abc import Iterator
-from typing import Final
 
-from fabwatch.model.api import PlaceJson
+from fabwatch.model.period import PlaceJson
 from fabwatch.model.risk import RiskJson, RiskLinkJson, ScoreJson
-from fabwatch.report.hardware import PLACE, as_text
 from fabwatch.report.text import (
     MAX_SHOWN,
     UNKNOWN,
@@ -21,13 +17,6 @@ from fabwatch.report.text import (
     table_lines,
 )
 from fabwatch.util.units import list_some, plural
-
-_NUMBERS: Final = ("chance", "gpu_hours_at_risk", "gpus")
-_CSV_HEADER = (
-    *("rank", "method", *_NUMBERS, *PLACE, "cable"),
-    *(f"far_{name}" for name in PLACE),
-    *("jobs", "reasons"),
-)
 
 
 def risk_lines(answer: RiskJson) -> Iterator[Line]:
@@ -78,19 +67,3 @@ def _place_text(place: PlaceJson) -> str:
         place["serial"] and f"serial {place['serial']}",
     )
     return ", ".join(x for x in parts if isinstance(x, str) and x)
-
-
-def risk_csv(answer: RiskJson) -> str:
-    """Format the work list as CSV that a spreadsheet opens as it was written."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_CSV_HEADER)
-    for rank, item in enumerate(answer["links"], 1):
-        far = item["far_end"]
-        words = [*(item["at"][x] for x in PLACE), item["cable"]]
-        words += [far[x] if far else None for x in PLACE]
-        words += [" ".join(item["jobs"] or ()), ", ".join(item["reasons"])]
-        writer.writerow(
-            [rank, answer["method"], *(item[x] for x in _NUMBERS), *map(as_text, words)]
-        )
-    return text.getvalue()

@@ -126,8 +126,8 @@ def action_lines(rows: Iterable[ActionRow]) -> list[Line]:
     return [Line(x.text, lead=f"  {x.label + ':':8}", is_command=x.is_command) for x in rows]
 
 
-def breaker_lines(breaker: BreakerJson | None) -> list[Line]:
-    if not (rows := breaker_rows(breaker["reason"] if breaker else None)):
+def breaker_lines(breaker: BreakerJson) -> list[Line]:
+    if not (rows := breaker_rows(breaker["reason"])):
         return []
     return [Line(f"{rows[0].label}: {rows[0].text}", "bold red"), *action_lines(rows[1:])]
 

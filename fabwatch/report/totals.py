@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fabwatch.model.api import HoursJson
 from fabwatch.model.cost import Waste
 from fabwatch.model.estimate import range_json
 from fabwatch.model.json_types import rounded_known
+from fabwatch.model.period import HoursJson
 from fabwatch.util.units import HOUR, iso_time, rounded
 
 _MAX_ROW_GAP = 2 * HOUR  # The rows of two hours in succession are never further apart.
@@ -19,7 +19,7 @@ _AMOUNTS = ["low", "expected", "high", *Waste, *_HOURS, "seen_seconds"]
 
 
 class Totals:
-    """Takes the rows of `Snapshot.running_totals`. `spans` has what each added, and when."""
+    """Sums the rows of `Snapshot.running_totals`. `spans` has what each added, and when."""
 
     def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
         flat = [{**x, **x["gpu_hours_lost"], **x["gpu_hours_lost_to"]} for x in rows]

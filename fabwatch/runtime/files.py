@@ -16,8 +16,8 @@ from fabwatch.formats.infiniband.ib_names import Namer, parse_node_name_map
 from fabwatch.formats.infiniband.saved import as_plan, parse_scan, recognise
 from fabwatch.formats.text import HEAD_BYTES, Content, decode, head, read_content, read_up_to
 from fabwatch.model.job import Job, JobThroughput
+from fabwatch.model.routes import Routes
 from fabwatch.model.topology import HostsTable, Topology
-from fabwatch.model.wiring import Routes
 from fabwatch.runtime.archives import starts_a_tar
 from fabwatch.util.errors import InputError, ParseError
 

@@ -13,7 +13,10 @@ TRIES_COUNT_FOR = 30 * DAY
 
 
 class ActionLog:
-    """`recent` has the actions that are live, and those that caps and tries count, oldest first."""
+    """Stores actions and the breaker.
+
+    `recent` has the actions that are live, and those that caps and tries count, oldest first.
+    """
 
     def __init__(self, database: Database, event_log: EventLog) -> None:
         self._database, self._event_log = database, event_log

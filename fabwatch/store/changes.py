@@ -55,7 +55,7 @@ class Found(NamedTuple):
 
 
 class ChangeLog:
-    """Every method blocks."""
+    """Queries the event log for changes. Every method blocks."""
 
     def __init__(self, database: Reader) -> None:
         self._database = database
@@ -121,12 +121,8 @@ class ChangeLog:
         for entry in added:
             window = stored.get(entry.silence) or _as_planned(entry)
             names = NodeSelector(window.patterns, ignore_case=True)
-            if (
-                window.starts >= window.ends
-                or (  # It was cancelled before it began.
-                    scope is not None and not any(names.matches_port(*x[1:]) for x in scope)
-                )
-            ):
+            is_elsewhere = scope is not None and not any(names.matches_port(*x[1:]) for x in scope)
+            if is_elsewhere or window.starts >= window.ends:  # Or cancelled before it began.
                 continue
             verdict = window.report and window.report.verdict
             yield _edge(window, "maintenance_started", entry.by, entry.text)

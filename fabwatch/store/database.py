@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
 class Reader:
     def __init__(self, path: Path, uri: str, image: bytes = b"") -> None:
-        """`image` is the content of a database that is only in another process's memory."""
+        """Read the file at `uri` or, if it is only in another process's memory, its `image`."""
         self._path, self._read_uri, self._image = path, uri, image
         self._skipped: set[int] = set()  # Hashes of the undecodable rows that have been logged.
 

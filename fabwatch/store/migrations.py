@@ -20,17 +20,6 @@ from fabwatch.model.topology import port_from_name
 _DAMAGED = (ValueError, TypeError, LookupError, AttributeError)
 
 
-def update_records(connection: Connection, table: str, change: Callable[[Any], Any]) -> None:
-    """Pass each `record` of a table through `change`. A damaged one is left as it is."""
-    for (row,) in connection.execute(f"SELECT rowid FROM {table}").fetchall():
-        (text,) = connection.execute(
-            f"SELECT record FROM {table} WHERE rowid = ?", [row]
-        ).fetchone()
-        with suppress(*_DAMAGED):
-            text = json.dumps(change(json.loads(text)))
-            connection.execute(f"UPDATE {table} SET record = ? WHERE rowid = ?", [text, row])
-
-
 def update_arrays(arrays: Arrays, pattern: str, change: Callable[[Any], Any]) -> None:
     """Pass the JSON arrays whose names match `pattern` through `change`.
 

@@ -21,7 +21,6 @@ from fabwatch.model.api import (
     LogEntryJson,
     PageJson,
     ReceiverJson,
-    ReportJson,
     SilencePageJson,
     SourcePageJson,
     SubnetPageJson,
@@ -31,6 +30,7 @@ from fabwatch.model.event_log import LogEntry
 from fabwatch.model.incident import Incident, IncidentJson
 from fabwatch.model.json_types import rounded_known
 from fabwatch.model.names import find, links_of
+from fabwatch.model.period import ReportJson
 from fabwatch.model.run import Run, worst_verdict
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.model.topology import Link, PortJson

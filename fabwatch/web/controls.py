@@ -18,8 +18,9 @@ from fabwatch.model.topology import Port
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.hostnames import NodeSelector
+from fabwatch.util.moments import parse_moment
 from fabwatch.util.schedule import parse_schedule
-from fabwatch.util.units import DAY, parse_moment
+from fabwatch.util.units import DAY
 from fabwatch.web import answers
 from fabwatch.web.requests import AuthorBody, SilenceBody
 from fabwatch.web.routing import Context, Json

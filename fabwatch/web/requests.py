@@ -15,7 +15,8 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.settings import Period, Settings
 from fabwatch.store.records import KEPT_FOR
 from fabwatch.util.errors import InputError
-from fabwatch.util.units import DAY, HOUR, parse_moment
+from fabwatch.util.moments import parse_moment
+from fabwatch.util.units import DAY, HOUR
 
 _MAX_HOURS = KEPT_FOR / HOUR
 _MAX_TEXT = 500

@@ -10,6 +10,7 @@ from fabwatch.formats import hostlist
 from fabwatch.model import api
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.names import find
+from fabwatch.model.period import ReportJson
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.store.records import Records
 from fabwatch.util.errors import InputError
@@ -135,7 +136,7 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
 
 
 @ROUTES.add("Reads", "GET /api/v1/report", "Losses in a period and the one before, and a work list")
-async def _report(ctx: Context, query: requests.ReportQuery) -> Json[api.ReportJson]:
+async def _report(ctx: Context, query: requests.ReportQuery) -> Json[ReportJson]:
     health, records, period = ctx.published.health(), ctx.backend.records, query.model_dump()
     return await ctx.cached(
         lambda x: answers.report(x, health, records, period, ctx.analyse), "worker"

@@ -10,9 +10,9 @@ from fabwatch.cli.controls import _repair_lines
 from fabwatch.config.schema import Config
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
-from fabwatch.model.dump import Dump
 from fabwatch.model.job import Outcome
 from fabwatch.model.log_line import LineType, Origin
+from fabwatch.model.routes import Dump
 from fabwatch.model.topology import Details, Module
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.web.fitness import check

@@ -14,7 +14,8 @@ from fabwatch.analytics.risk import risk
 from fabwatch.analytics.signs import SIGNS, Past
 from fabwatch.model.risk import Suspect
 from fabwatch.model.topology import Details, Module
-from fabwatch.report.risk import risk_csv, risk_lines
+from fabwatch.report.risk import risk_lines
+from fabwatch.report.spreadsheet import risk_csv
 from fabwatch.store.database import Database
 from fabwatch.util.units import DAY, HOUR, WEEK
 from fabwatch.web.risk import _work_list

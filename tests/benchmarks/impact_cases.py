@@ -7,8 +7,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from fabwatch.emulator.shapes import fat_tree
+from fabwatch.model.routes import Routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
-from fabwatch.model.wiring import Routes
 from tests.oracles.flows.collectives import Collective, Job
 from tests.oracles.flows.simulation import Routing, Simulation
 

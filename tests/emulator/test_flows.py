@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fabwatch.emulator.shapes import fat_tree
-from fabwatch.model.wiring import NO_ROUTE
+from fabwatch.model.routes import NO_ROUTE
 from tests.benchmarks.impact_cases import SHAPES, cabled, draw_case, two_level
 from tests.oracles.flows.collectives import Collective, Job, rank_pairs
 from tests.oracles.flows.network import CutOffError, Network

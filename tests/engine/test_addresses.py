@@ -139,9 +139,9 @@ def test_a_port_number_tells_apart_ports_that_show_only_their_node_guid():
 
 def test_lids_and_guids_are_columns_and_lmc_gives_a_range():
     book = book_from_files(scan(WHOLE.replace("lid 3 lmc 0", "lid 8 lmc 2")))
-    rows = zip(book.lids, book.lmcs, book.port_guids, strict=True)
+    rows = zip(book.lids, book.port_guids, strict=True)
     columns = dict(zip(map(str, book.wiring.ports), rows, strict=True))
-    assert (columns["gpu01:mlx5_0/2"], columns["leaf01:4"]) == ((8, 2, 0x22), (1, 0, 0x10))
+    assert (columns["gpu01:mlx5_0/2"], columns["leaf01:4"]) == ((8, 0x22), (1, 0x10))
     assert [where(book, lid=x) for x in (7, 8, 11, 12)] == [None, *["gpu01:mlx5_0/2"] * 2, None]
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.model.topology import Link, Node, Role, Tier, Topology
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from tests.support.rig import HALF, Rig, job, port, triple
 
 EVERY_HOST = tuple(f"h{number}" for number in range(1, 9))

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fabwatch.model.wiring import NO_ROUTE
+from fabwatch.model.routes import NO_ROUTE
 from tests.support.routed import Routed, fat_tree, ring
 
 L0, L1, L2 = "h0 h1 h2 h3", "h4 h5 h6 h7", "h10 h11 h8 h9"
@@ -216,7 +216,7 @@ def test_a_leaf_that_uses_one_uplink(spines):
     fabric.out["l0"][5:13] = 5
     assert fabric.faults() == [("imbalance", "l0:5", L0, f"h10 h11 {L1} h8 h9")]
     (fault,) = fabric.check().faults
-    assert (len(fault.lids), len(fault.parallel), fault.usual) == (8, spines - 1, 0)
+    assert (len(fault.lids), fault.usual) == (8, 0)
     fabric.out = {x: out for x, out in fabric.out.items() if x[0] == "l" or x == "s0"}
     assert fabric.faults() == []  # The other spines may be dead.
 

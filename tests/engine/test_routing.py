@@ -8,12 +8,11 @@ import pytest
 from fabwatch.engine.detectors.routing import detector
 from fabwatch.engine.impact.what_if import what_if
 from fabwatch.model.controls import Remark, Silence
-from fabwatch.model.dump import Dump
 from fabwatch.model.job import Outcome
 from fabwatch.model.log_line import Endpoint, LineType, LogLine, Origin
+from fabwatch.model.routes import NO_ROUTE, Dump, ForwardingTable, Routes
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Manager, ManagerState
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.web.fitness import check
 from tests.support.rig import START, Rig, job, names, triple
 

@@ -232,7 +232,6 @@ def test_a_flush_between_an_events_lines_makes_no_second_event():
     first = b"mlx5_core 0000:3b:00.0: device's health compromised - reached miss count\nmlx5_"
     assert scanner.feed(first, NOW) == []
     assert [line.type for line in scanner.flush()] == [LineType.FIRMWARE_HUNG]
-    assert scanner.unfinished == len("mlx5_")
     assert scanner.feed(b"core 0000:3b:00.0: synd 0x1: internal error\n", NOW) == []
     assert scanner.finish(NOW) == []
 

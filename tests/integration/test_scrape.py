@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from fabwatch.collectors import budget
+from fabwatch.collectors import answer_budget
 from fabwatch.collectors.scrape import collector as scraper
 from fabwatch.config.schema import Config
 from fabwatch.daemon.sources import Sources
@@ -277,7 +277,7 @@ async def test_a_source_with_dead_exporters_is_partly_failing_with_the_count(ben
 async def test_endless_exporters_share_one_budget_and_starve_no_other(
     bench, exporters, monkeypatch
 ):
-    monkeypatch.setattr(budget.ANSWERS, "limit", 4 << 20)
+    monkeypatch.setattr(answer_budget.ANSWERS, "limit", 4 << 20)
     ours = exporters.serve(**dict.fromkeys("abcd", ENDLESS), good=gpu("h1"))
     async with reading(bench, ours, exporters.serve(**dict.fromkeys("efgh", ENDLESS))) as step:
 

@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fabwatch.report.hardware import work_csv
 from fabwatch.report.period_page import period_page
 from fabwatch.report.period_text import report_lines
+from fabwatch.report.spreadsheet import work_csv
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import HOUR
 from tests.support.fortnight import SERIAL, VENDOR, StoredRig, fortnight

@@ -220,7 +220,10 @@ def test_a_new_database_has_the_same_schema_as_a_migrated_one(folder, tmp_path):
 async def test_a_new_column_takes_one_migration(folder, monkeypatch):
     def add_column(connection):
         connection.execute("ALTER TABLE silences ADD COLUMN origin TEXT")
-        migrations.update_records(connection, "silences", lambda x: x | {"origin": "old"})
+        connection.execute(
+            "UPDATE silences SET record = json_set(record, '$.origin', 'old')"
+            " WHERE json_valid(record)"
+        )
 
     query(folder, "UPDATE silences SET record = 'damaged' WHERE id = 1")
     monkeypatch.setattr(migrations, "DATABASE", [*migrations.DATABASE, add_column])

@@ -7,8 +7,8 @@ import numpy as np
 
 from fabwatch.engine.ingest.addresses import book_from_files
 from fabwatch.engine.routes.check import iter_check
+from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
 
 
 def check_routes(*arguments):

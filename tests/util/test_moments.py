@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from fabwatch.util.units import iso_time, parse_moment
+from fabwatch.util.moments import parse_moment
+from fabwatch.util.units import iso_time
 
 NOW = 1798817400.0  # Friday 2027-01-01 15:30 UTC, which is Saturday 00:30 in Tokyo.
 

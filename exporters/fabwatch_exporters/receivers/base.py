@@ -61,9 +61,8 @@ class ReceiverSettings(SecretSettings):
     # Patterns or host lists of the nodes whose incidents to send. The default is all.
     nodes: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()  # Patterns or host lists of the nodes to leave out.
-    racks: tuple[
-        str, ...
-    ] = ()  # Patterns of the racks whose incidents to send. The default is all.
+    # Patterns of the racks whose incidents to send. The default is all.
+    racks: tuple[str, ...] = ()
     tiers: tuple[Tier, ...] = ()  # The tiers whose incidents to send. The default is all.
     # When to send, such as `"Mon-Fri 09:00-18:00 Europe/Berlin"`, or a list. The default is always.
     hours: Annotated[tuple[_Schedule, ...], BeforeValidator(listed)] = ()

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from fabwatch.collectors.agents.lines import Inbox
-from fabwatch.collectors.agents.table import Place, Table
+from fabwatch.collectors.agents.table import Placement, Table
 from fabwatch.collectors.budget import MAX_PORTS, MAX_PORTS_PER_NODE
 from fabwatch.collectors.clocks import ClockFault, wrong_clock
 from fabwatch.formats.agent_report import (
@@ -40,7 +40,7 @@ class AgentState:
     def __init__(self, number: int, name: str, head: Head, arrived: float) -> None:
         self.number, self.name = number, name
         self.head, self.last_seen = head, arrived
-        self.places: dict[str, Place] = {}  # By source.
+        self.places: dict[str, Placement] = {}  # By source.
         self.nodes: frozenset[str] = frozenset()
         self.offset = arrived - head.sent  # Add this to the agent's times to get ours.
         self._delays = deque([self.offset], _DELAYS_KEPT)

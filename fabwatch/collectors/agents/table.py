@@ -44,7 +44,7 @@ class _Block:
         return {name: values[index, :rows] for name, index in self.names.items()}
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where the readings of one layout go. Each pair is the block's columns and the reading's."""
 
     layout: BatchLayout
@@ -75,7 +75,7 @@ class Table:
     def __len__(self) -> int:
         return len(self._ports)
 
-    def place(self, agent: int, layout: BatchLayout) -> Place:
+    def place(self, agent: int, layout: BatchLayout) -> Placement:
         rows = [self._row(port) for port in layout.ports]
         self._details |= {rows[row]: details for row, details in layout.details.items()}
         self._addresses[agent, layout.source] = layout.addresses.renumbered(np.array(rows, np.intp))
@@ -87,7 +87,7 @@ class Table:
         ]
         narrow = [key for key, x in zip(counters, layout.counters, strict=True) if x.narrow]
         gauges = [name if _is_known(name, counter=False) else None for name in layout.gauges]
-        return Place(
+        return Placement(
             layout,
             self,
             slice(rows[0], rows[-1] + 1) if in_order else np.array(rows, np.intp),
@@ -96,7 +96,9 @@ class Table:
             _columns(self._gauges, gauges),
         )
 
-    def put(self, place: Place, reading: DecodedBatch, agent: int, run: int, offset: float) -> None:
+    def put(
+        self, place: Placement, reading: DecodedBatch, agent: int, run: int, offset: float
+    ) -> None:
         """Store a reading over any earlier one. `offset` turns the agent's times into ours."""
         rows, size = place.rows, len(self)
         self._time.sized(size)[0, rows] = reading.time + offset

@@ -1,4 +1,4 @@
-"""Collects this host's Ethernet ports, modules and cabling from `ethtool` and sysfs."""
+"""Collects this host's Ethernet ports and modules from `ethtool` and sysfs."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,6 +14,7 @@ from fabwatch.collectors.base import (
     Periodic,
 )
 from fabwatch.collectors.ethernet.interfaces import Interface, InterfaceFinder
+from fabwatch.collectors.ethernet.neighbours import Neighbours
 from fabwatch.collectors.sysfs import this_host
 from fabwatch.formats.ethernet.ethtool import (
     is_known_driver,
@@ -22,7 +23,6 @@ from fabwatch.formats.ethernet.ethtool import (
     parse_link,
     parse_statistics,
 )
-from fabwatch.formats.ethernet.lldp import Neighbour, cabling, parse_lldp
 from fabwatch.formats.ethernet.module import parse_module
 from fabwatch.formats.infiniband.host_ports import unknown_drivers_warning
 from fabwatch.formats.module_facts import version
@@ -32,18 +32,13 @@ from fabwatch.model.catalogue import CounterAlias
 from fabwatch.model.settings import ConfigPath, Period
 from fabwatch.model.source_health import Exclusion
 from fabwatch.model.topology import Module, Node, Role, Topology
-from fabwatch.util.errors import ParseError, SetupError, SourceError
+from fabwatch.util.errors import ParseError, SourceError
 from fabwatch.util.tasks import DaemonThreadExecutor
-from fabwatch.util.units import MINUTE, plural
 
 ROOT = Path("/sys/class/net")
 _RANK = 0  # ethtool reads the physical port, while sysfs sees only RDMA traffic.
 _MAX_CONCURRENT = 4
 _TIMEOUT = 10
-_LLDP_EVERY = MINUTE
-_LLDP_TIMEOUT = 3
-# A link that has just come back is silent until the switch next speaks, and is the same cable.
-_FORGET_AFTER = 10 * MINUTE
 
 
 class EthtoolSettings(CollectorSettings):
@@ -72,7 +67,6 @@ class EthtoolCollector(Collector):
         self._reader = DaemonThreadExecutor()
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT)
         self._has_statistics: set[str] = set()
-        self._is_only_sweep = False
         self._finder = InterfaceFinder(
             settings.root, self._host, settings.interfaces, settings.exclude
         )
@@ -98,9 +92,6 @@ class EthtoolCollector(Collector):
         unknown = {name: x for name, x in self._unknown_drivers.items() if name in interfaces}
         self.note = "; ".join(filter(None, (*notes, unknown_drivers_warning(unknown)))) or None
         return Batch.from_rows(self.source, time, read, self._topology)
-
-    def expect_one_sweep(self) -> None:
-        self._is_only_sweep = True
 
     async def close(self) -> None:
         await self._modules.refresh.close()
@@ -144,60 +135,6 @@ def _add_fec(row: Row, counts: dict[str, int]) -> None:
     for value, count in counts.items():
         if value not in row.counters:
             row.count(CounterAlias(value), count)
-
-
-class Neighbours:
-    """Remembers LLDP neighbours, because lldpd forgets one as soon as its link goes down."""
-
-    def __init__(self, host: str, clock: Callable[[], float]) -> None:
-        self._host, self._clock = host, clock
-        self._timer = Periodic(clock, _LLDP_EVERY)
-        self._known: dict[str, Neighbour] = {}
-        # When each was last listed, or its link was down.
-        self._confirmed_at: dict[str, float] = {}
-        self._topology = cabling(host, {})
-        self.note: str | None = None
-
-    async def cabling(self, interfaces: Mapping[str, Row]) -> Topology:
-        """Return the cabling, as the same object until something changes."""
-        now = self._clock()
-        self._confirmed_at |= {
-            name: now for name, x in interfaces.items() if x.gauges.get("up") == 0
-        }
-        if not self._timer.is_due():
-            return self._topology
-        self._timer.restart()
-        try:
-            listed = await _query_lldp()
-        except (SourceError, ParseError) as error:
-            self.note = f"{'keeping the last' if self._known else 'no'} cabling from LLDP: {error}"
-            return self._topology
-        self._confirmed_at |= dict.fromkeys(listed, now)
-        moved = set(listed.values())
-        kept = {
-            name: neighbour
-            for name, neighbour in self._known.items()
-            if neighbour not in moved and now - self._confirmed_at[name] < _FORGET_AFTER
-        }
-        self._known = {name: x for name, x in sorted((kept | listed).items()) if name in interfaces}
-        self._confirmed_at = {name: self._confirmed_at[name] for name in self._known}
-        by_port = {interfaces[name].port.port: x for name, x in self._known.items()}
-        if (topology := cabling(self._host, by_port)) != self._topology:
-            self._topology = topology
-        self.note = f"LLDP names the far end of {len(by_port)} of {plural(len(interfaces), 'port')}"
-        return self._topology
-
-
-async def _query_lldp() -> dict[str, Neighbour]:
-    try:
-        tool = commands.find_tool("lldpctl", "lldpd")
-    except SetupError:  # Debian lets only the group adm run it.
-        raise SourceError("lldpctl is not installed, or this user may not run it") from None
-    output = await commands.run(tool, "-f", "json", seconds=_LLDP_TIMEOUT)
-    if output.status:
-        # Its errors begin with the time, which would make each one look new.
-        raise SourceError(f"lldpctl failed: {output.error_text.rpartition('] ')[2]}")
-    return parse_lldp(output.stdout)
 
 
 class Modules:

@@ -16,8 +16,7 @@ from fabwatch.collectors.infiniband.local_port import Routes as DirectedRoutes
 from fabwatch.collectors.infiniband.local_port import route_text
 from fabwatch.formats.infiniband.dump_fts import TABLE_START, parse_dump_fts, unread_switches
 from fabwatch.formats.infiniband.ibnetdiscover import End
-from fabwatch.model.dump import Dump
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.model.routes import NO_ROUTE, Dump, ForwardingTable, Routes
 from fabwatch.util.arrays import Indices, which
 from fabwatch.util.errors import ParseError, SourceError
 

@@ -98,15 +98,11 @@ class LogCollector(Collector):
         self._progress, self._count = Progress(), 0
         self._failing_since: dict[str, float] = {}
         self._gap: tuple[float, str] | None = None
-        self._is_one_sweep = False
         self._jobs_logs: set[str] = set()  # Those that only their content shows to be so.
 
     def state_key(self, name: str) -> str:
         # Unnamed collectors are numbered, so a new one in the config would take another's name.
         return f"log/{quote(self._where, safe='')}"
-
-    def expect_one_sweep(self) -> None:
-        self._is_one_sweep = True
 
     def sync_state(self, codec: StateCodec) -> None:
         stored = codec.value("positions", _Positions, self._consumed)
@@ -160,7 +156,7 @@ class LogCollector(Collector):
         now, files = time.time(), self._files
         started, has_caught_up = self._given.started or now, self._given.has_caught_up
         if files:
-            interval = math.inf if self._is_one_sweep else self._context.interval
+            interval = math.inf if self._is_only_sweep else self._context.interval
             seconds = min(_MAX_SECONDS, interval / 4)
             pieces = files.read(progress, seconds, self._dater.earliest(started))
         else:
@@ -188,7 +184,7 @@ class LogCollector(Collector):
             yield from self._dater.date(scanner.finish(now), written, started)
 
     def _marked(self, written: Written, data: bytes) -> Written:
-        """A job may run as root, and print its host's `dmesg` when it fails."""
+        """Mark a log with NCCL's lines as a job's. A job that runs as root may print `dmesg`."""
         if not written.is_job and b"NCCL " in data and _NCCL_LINE.search(data):
             self._jobs_logs.add(written.log)
         return written._replace(is_job=True) if written.log in self._jobs_logs else written
@@ -214,7 +210,7 @@ class LogCollector(Collector):
         progress = self._progress
         files = f" ({plural(progress.files or 0, 'file')})" * has_magic(self._where)
         yield f"following {self._where}{files}"
-        if self._is_one_sweep:
+        if self._is_only_sweep:
             yield f"{plural(self._count, 'recent line')} about links"
         if count := progress.job_files + len(self._jobs_logs):
             yield f"{plural(count, 'file')} read as jobs' output, which raises nothing"

@@ -26,7 +26,7 @@ class NvidiaGpus:
         devices: Path,
         matrix_timer: Periodic | None,
     ) -> None:
-        """`devices` is sysfs's list of PCI devices. With no timer, `topo -m` is never run."""
+        """Take sysfs's folder of PCI `devices`. With no timer, `topo -m` is never run."""
         self._host, self._devices, self._matrix_timer = host, devices, matrix_timer
         self._smi, self._reader = Smi(host, is_excluded), DaemonThreadExecutor()
         self._served: dict[str, str | None] = {}

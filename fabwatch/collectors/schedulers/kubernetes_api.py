@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +25,6 @@ from fabwatch.util.secret import Secret, safe_path
 from fabwatch.util.tasks import DaemonThreadExecutor
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_UNAUTHORIZED = 401
 _RENEW_BEFORE = 10  # Seconds before a plugin's credential expires.
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -105,7 +105,7 @@ class KubernetesApi:
         try:
             return await call(f"{server}/{path}", token=token, route=route)
         except StatusError as error:
-            if error.status == _UNAUTHORIZED:
+            if error.status == HTTPStatus.UNAUTHORIZED:
                 self._issued = None
             raise
 

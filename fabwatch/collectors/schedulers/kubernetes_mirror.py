@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from functools import partial
+from http import HTTPStatus
 from typing import Generic, TypeVar
 
 from fabwatch.collectors.base import Periodic
@@ -14,7 +15,6 @@ from fabwatch.util.errors import FabwatchError, ParseError, SourceError
 from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
-_FORBIDDEN, _NOT_FOUND, _TOO_MANY_REQUESTS = 403, 404, 429
 _GONE = 410  # The list that a page belongs to has been compacted away.
 _ATTEMPTS = 3
 # The server sends the changes since a version, and ends the watch after a second.
@@ -68,9 +68,11 @@ class Mirror(Generic[_Item]):
                     if body.count(b"\n") < _BACKLOG:
                         return True
         except StatusError as error:
-            if error.status == _TOO_MANY_REQUESTS:  # A whole list would only add to the load.
+            if (
+                error.status == HTTPStatus.TOO_MANY_REQUESTS
+            ):  # A whole list would only add to the load.
                 raise
-            self.may_watch = error.status != _FORBIDDEN
+            self.may_watch = error.status != HTTPStatus.FORBIDDEN
         except (SourceError, ParseError, TimeoutError):
             pass  # The list that follows reports whatever is really wrong.
         self._version = ""
@@ -82,7 +84,7 @@ class Mirror(Generic[_Item]):
                 pages = await self._pages(group)
             except StatusError as error:
                 failure = error
-                if error.status != _NOT_FOUND:
+                if error.status != HTTPStatus.NOT_FOUND:
                     break
             else:
                 self._group = group

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -19,7 +20,6 @@ from fabwatch.model.settings import ConfigPath, Duration, Settings
 from fabwatch.util.errors import SetupError, SourceError
 
 _API_VERSIONS = tuple(f"v0.0.{number}" for number in range(44, 36, -1))  # 25.11 back to 21.08.
-_NOT_FOUND = 404
 
 
 class SlurmConnection(Settings):
@@ -128,7 +128,7 @@ class SlurmRest(ClusterScheduler):
                 return await self._client.send("POST", url, post, headers=headers)
             return await self._client.get(url, headers=headers)
         except StatusError as error:
-            if error.status == _NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND:
                 return None
             if message := slurm_json.parse_error_message(error.body):
                 raise SourceError(f"{error}; {message}. Check the token, and slurmctld") from None

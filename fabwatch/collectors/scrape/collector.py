@@ -107,7 +107,7 @@ class _Exporter:
     error: str | None = None
     failing_since: float = np.nan
     scrape: asyncio.Task[None] | None = None
-    rests_until: float = -np.inf
+    next_walk_at: float = -np.inf
 
 
 class _Queue:
@@ -129,8 +129,7 @@ class ScrapeCollector(Collector):
         self._exporters: dict[Target, _Exporter] = {}
         self._hosts = _Queue(settings.timeout / 4, settings.ca_file)
         self._walks = _Queue(settings.timeout * _WALK_TIMEOUT, settings.ca_file)
-        self._is_only_sweep = False
-        self._resting = False  # A switch was left alone in this sweep.
+        self._skipped_walk = False  # A switch's next walk was not yet due in this sweep.
         self._reader = DaemonThreadExecutor()
         devices = tuple(f"{pattern}/*" for pattern in settings.exclude if ":" in pattern)
         self.exclusion = Exclusion((*settings.exclude, *devices), settings.exclude)
@@ -143,7 +142,7 @@ class ScrapeCollector(Collector):
             [f"{_address(target)} ({x.error})" for target, x in exporters.items() if x.error], 3
         )
         if all(each.values is None for each in exporters.values()):
-            if self._resting:
+            if self._skipped_walk:
                 return []
             self.note = None
             raise SourceError(f"no exporter answers: {failures}")
@@ -174,9 +173,6 @@ class ScrapeCollector(Collector):
         health = super().describe(health)
         return replace(health, targets=len(self._exporters), failing=len(dead), dead_targets=dead)
 
-    def expect_one_sweep(self) -> None:
-        self._is_only_sweep = True
-
     def sync_state(self, codec: StateCodec) -> None:
         self._layout.downs.sync_state(codec.within("last_changes"))
 
@@ -196,10 +192,10 @@ class ScrapeCollector(Collector):
 
     async def _sweep(self, token: str | None) -> None:
         exporters = self._exporters.values()
-        self._resting = False
+        self._skipped_walk = False
         for target, each in self._exporters.items():
-            if self._context.clock() < each.rests_until:
-                self._resting = True
+            if self._context.clock() < each.next_walk_at:
+                self._skipped_walk = True
             elif not each.scrape or each.scrape.done():
                 each.scrape = asyncio.create_task(self._scrape(target, each, token))
         if healthy := [each.scrape for each in exporters if each.scrape and not each.error]:
@@ -211,7 +207,7 @@ class ScrapeCollector(Collector):
             if self._is_only_sweep and each.values is None and not each.error:
                 each.error, each.failing_since = "its turn came too late", self._context.clock()
         while (
-            not self._resting
+            not self._skipped_walk
             and all(each.values is None for each in exporters)
             and (running := [x.scrape for x in exporters if x.scrape and not x.scrape.done()])
         ):
@@ -239,7 +235,7 @@ class ScrapeCollector(Collector):
         exporter.series, exporter.values = found.series, found.values
         exporter.time, exporter.error = time, None
         if target.switch:
-            exporter.rests_until = began + (time - began) / _MAX_WALKING
+            exporter.next_walk_at = began + (time - began) / _MAX_WALKING
 
     def _batch(self, exporters: dict[Target, _Exporter]) -> Batch:
         series = {target: each.series for target, each in exporters.items()}

@@ -29,7 +29,10 @@ class _Progress:
 
 
 class Proposals:
-    """`able` has, for each verb that some actuator has, the name of the first to be tried."""
+    """Tracks the proposed actions, and says when an automatic one is due.
+
+    `able` has, for each verb that some actuator has, the name of the first to be tried.
+    """
 
     def __init__(self, guards: Guards, interval: float, able: Mapping[ActionVerb, str]) -> None:
         self._guards, self._interval, self._able = guards, interval, able

@@ -27,11 +27,12 @@ from fabwatch.engine.step import Step
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import WindowReport
 from fabwatch.model.event_log import LogEntry
+from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.wiring import NO_PEER, Routes, Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Doubles, Floats, Indices, largest, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR

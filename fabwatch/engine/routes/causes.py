@@ -8,7 +8,7 @@ import numpy as np
 
 from fabwatch.engine.routes.faults import Flows, Problem, RouteFault
 from fabwatch.engine.routes.subnets import DEAD, HOST, MISSING, Subnet
-from fabwatch.model.wiring import NO_ROUTE
+from fabwatch.model.routes import NO_ROUTE
 from fabwatch.util.arrays import Indices, which
 
 _Key = tuple[Problem, Hashable]

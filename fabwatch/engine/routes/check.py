@@ -10,8 +10,9 @@ from fabwatch.engine.routes.destinations import find_leftovers, find_owners, lis
 from fabwatch.engine.routes.faults import NO_PORT, Problem, RouteCheck
 from fabwatch.engine.routes.subnets import DEAD, HOST, MISSING, UNKNOWN, Subnet, tables_by_node
 from fabwatch.engine.routes.traffic import Traffic
+from fabwatch.model.routes import HIGH_PORT, NO_ROUTE, Routes
 from fabwatch.model.topology import Tier
-from fabwatch.model.wiring import HIGH_PORT, NO_PEER, NO_ROUTE, Routes, Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Floats, Indices, which
 from fabwatch.util.units import list_some, plural
 

@@ -8,7 +8,7 @@ import numpy as np
 from fabwatch.engine.routes.faults import NO_PORT, Flows, Problem, RouteCheck, RouteFault
 from fabwatch.engine.routes.subnets import DEAD, UNKNOWN, Subnet
 from fabwatch.model.address_table import MAX_LMC
-from fabwatch.model.wiring import NO_ROUTE
+from fabwatch.model.routes import NO_ROUTE
 from fabwatch.util.arrays import Bools, Indices, which
 from fabwatch.util.units import list_some
 

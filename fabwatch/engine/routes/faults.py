@@ -44,8 +44,7 @@ class RouteFault:
     flows: tuple[Flows, ...]  # Cut off. For a credit loop or an imbalance, those that take `hops`.
     lids: tuple[int, ...]  # The destinations' LIDs, where known.
     possible_lids: tuple[int, ...] = ()  # Some of these too, but nothing shows which.
-    parallel: tuple[int, ...] = ()  # For an imbalance, the ports that could share the routes,
-    usual: float = 0  # and the mean number of LIDs that each has. The first hop has `lids`.
+    usual: float = 0  # For an imbalance, the mean number of LIDs on each parallel link.
 
     @property
     def sources(self) -> Indices:

@@ -7,7 +7,8 @@ import numpy as np
 
 from fabwatch.engine.impact.traffic.paths import Hops, SwitchGraph
 from fabwatch.engine.routes.faults import NO_PORT, Hop
-from fabwatch.model.wiring import HIGH_PORT, NO_PEER, NO_ROUTE, ForwardingTable, Routes, Wiring
+from fabwatch.model.routes import HIGH_PORT, NO_ROUTE, ForwardingTable, Routes
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Floats, Indices, which
 
 # Where an entry leads, if not to another switch.

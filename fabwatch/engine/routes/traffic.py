@@ -104,7 +104,6 @@ class Traffic:
                 at = int((used * over).argmax())
                 yield replace(
                     self._fault(Problem.IMBALANCE, (row << 8) + numbers[[at]]),
-                    parallel=tuple(net.port[row, numbers[parallel[at]]].tolist()),
                     usual=float(others[at] @ used),
                 )
 

@@ -108,7 +108,7 @@ def _read(row: Row, kind: str, text: str, first_line: int) -> str | None:
 
 
 def _mark_ethernet(row: Row, is_slingshot: bool = False) -> None:
-    """Ethernet has a limit of its own for uncorrected codewords."""
+    """Mark the Ethernet ports, which have their own limit for uncorrected codewords."""
     if "uncorrected_codewords" in row.counters:
         row.gauges["ethernet"] = min(row.gauges.get("ethernet", 1), float(not is_slingshot))
 

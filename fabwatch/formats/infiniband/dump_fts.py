@@ -9,8 +9,8 @@ import numpy as np
 from fabwatch.formats.infiniband.ib_names import Namer, switch_names
 from fabwatch.formats.infiniband.planes import ONE_CHIP
 from fabwatch.formats.text import HEAD_BYTES
+from fabwatch.model.routes import HIGH_PORT, NO_ROUTE, ForwardingTable, Routes
 from fabwatch.model.topology import Port
-from fabwatch.model.wiring import HIGH_PORT, NO_ROUTE, ForwardingTable, Routes
 from fabwatch.util.arrays import Bytes, Indices
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import list_some

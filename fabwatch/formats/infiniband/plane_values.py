@@ -54,7 +54,7 @@ class PlaneLayout:
         return [warning] if self._crossed else []
 
     def warnings(self, known: Bools | None = None) -> list[str]:
-        """Also mention the ports that lack a `known` row for some plane, as does their far end."""
+        """List the warnings, and the ports that lack a `known` row for a plane at both ends."""
         seen = np.count_nonzero(self.rows >= 0 if known is None else self.by_plane(known), axis=1)
         is_partial = seen < self.expected
         count = int(np.count_nonzero((seen > 0) & is_partial & _take(is_partial, self.far, True)))

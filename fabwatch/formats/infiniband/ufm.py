@@ -55,7 +55,7 @@ class Telemetry:
     """The rows read so far, as columns. A bad row is skipped and counted."""
 
     def __init__(self, now: float = 1) -> None:
-        """`now` dates the series that have no timestamp."""
+        """Start an empty reading. `now` dates the series that have no timestamp."""
         self._now, self.is_dated = now, True
         self._series: SeriesRows | None = None
         self.is_nvlink = False  # Whether it is NMX-T's, as far as the field names show.

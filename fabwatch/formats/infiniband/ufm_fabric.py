@@ -128,9 +128,9 @@ class UfmFabric:
         self._repeat = True
 
     def _mark_unlisted_planes(self, up: Floats, listed: Bools) -> None:
-        """A plane that is down leaves the table, while the other planes stay.
+        """Mark as down a plane that has left the table while its port's other planes stay.
 
-        So does a dead chip. But if a plane is gone everywhere, UFM may only have lost its way in.
+        A dead chip leaves too. But if a plane is gone everywhere, UFM may only have lost its way.
         """
         in_table = self._planes.whole_ports(listed)
         gone = in_table & ~listed & (up[self._far_rows] != 1)

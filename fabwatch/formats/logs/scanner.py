@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import tzinfo
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import IO
 
 from fabwatch.formats.logs.events import Joiner
@@ -54,11 +55,6 @@ class Scanner:
         self._rest = b""
         self._done = 0  # How much of `_rest` is kept only as the context of what follows.
 
-    @property
-    def unfinished(self) -> int:
-        """How many of the bytes fed are in a line that has not ended, and are still unread."""
-        return max(0, len(self._rest) - self._done)
-
     def feed(self, data: bytes, now: float) -> list[LogLine]:
         """Return the events that `data` completes. `now` gives a year to times that lack one."""
         block = self._rest + data
@@ -106,24 +102,23 @@ class Scanner:
         return self.feed(b"\n", now) + self.flush()
 
     def scan(self, stream: IO[bytes], now: float) -> Iterator[LogLine]:
-        """Read a whole log, which PowerShell may have saved as UTF-16."""
-        chunk = stream.read(CHUNK_BYTES)
-        is_utf16 = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        offset = 0
-        while chunk:
-            chunk = decoder.decode(chunk).encode() if is_utf16 else chunk
-            yield from self.feed(as_logged(chunk, offset), now)
-            offset += len(chunk)
-            chunk = stream.read(CHUNK_BYTES)
+        """Read a whole log."""
+        for chunk in as_logged(iter(partial(stream.read, CHUNK_BYTES), b"")):
+            yield from self.feed(chunk, now)
         yield from self.finish(now)
 
 
-def as_logged(chunk: bytes, offset: int) -> bytes:
-    """Undo what saving or pasting did to the chunk of a file at this offset."""
-    for changed, plain in _CHANGES.items() if offset < _MAX_CHANGED else ():
-        chunk = chunk.replace(changed.encode(), plain.encode())
-    return chunk
+def as_logged(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Undo what saving or pasting did to a file. PowerShell, for one, saves as UTF-16."""
+    first, offset = next(chunks, b""), 0
+    chunks = chain([first], chunks)
+    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        chunks = map(str.encode, codecs.iterdecode(chunks, "utf-16", "replace"))
+    for chunk in chunks:
+        for changed, plain in _CHANGES.items() if offset < _MAX_CHANGED else ():
+            chunk = chunk.replace(changed.encode(), plain.encode())
+        offset += len(chunk)
+        yield chunk
 
 
 def _is_first_warning(block: bytes, hit: int) -> bool:

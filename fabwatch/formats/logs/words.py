@@ -27,9 +27,8 @@ class WordFinder:
         grams = (word[at : at + _GRAM] + b"\0\0" for word in long for at in range(_STRIDE))
         self._table = np.zeros(1 << _BITS, np.bool_)
         self._table[np.frombuffer(b"".join(grams), "<u8") * _FACTOR >> _SHIFT] = True
-        self._scratch = np.empty(
-            0, np.uint64
-        )  # Kept, since fresh pages cost more than the hashing.
+        # It is kept, since fresh pages cost more than the hashing.
+        self._scratch = np.empty(0, np.uint64)
 
     def find(self, block: bytes) -> list[int]:
         """Return, in order, the offsets at which a word starts."""

@@ -65,7 +65,7 @@ def optional(text: str | None) -> str | None:
 
 
 def user_name(text: str | None) -> str | None:
-    """Slurm says "nobody" for a user id that it cannot look up."""
+    """Return a job's owner, if known. Slurm says "nobody" for a user id that it cannot look up."""
     return None if text == "nobody" else optional(text)
 
 

@@ -3,7 +3,6 @@
 import re
 import tempfile
 import time
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE, iterdecode
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -109,12 +108,10 @@ class LogReader:
         first = next(chunks, b"")
         if first.startswith(_NOT_TEXT) or starts_a_tar(first):
             return
-        chunks, self._files = chain([first], chunks), self._files + 1
-        if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-            chunks = map(str.encode, iterdecode(chunks, "utf-16", "replace"))
+        self._files += 1
         scanner, size, before, chunk = Scanner(self.shapes, context=True), 0, b"", b""
-        for each in chunks:
-            before, chunk = chunk, as_logged(each, size)
+        for each in as_logged(chain([first], chunks)):
+            before, chunk = chunk, each
             lines = scanner.feed(chunk, log.modified)
             if size < _LARGE or lines:
                 yield from self._noted(log, before + chunk, lines)

@@ -32,7 +32,7 @@ _TROUBLE = {
 def with_logs(
     report: AnalysisJson, logs: SavedLogs, main: Analysis, run: Callable[[Steps], Analysis]
 ) -> AnalysisJson:
-    """`run` analyses some steps with an engine of their own."""
+    """Add the logs' findings to a report. `run` analyses steps with an engine of their own."""
     incidents, down = list(report["incidents"]), main.down_links() * logs.are_alone
     links = report["links"]
     for steps, base in logs.apart:

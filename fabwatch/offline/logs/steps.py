@@ -48,7 +48,7 @@ class LogSteps:
         counted: Steps | None = None,
         traced: Steps | None = None,
     ) -> None:
-        """`counted` is every trace and snapshot, and `traced` the traces among them."""
+        """Merge the lines with `counted`, all traces and snapshots. `traced` is the traces."""
         self._lines, self._cabling, self._counted = timeline.lines, cabling, counted
         self._times = [line.time or 0 for line in timeline.lines]
         self._traced = (traced.start, traced.end) if traced else (math.inf, math.inf)

@@ -168,7 +168,7 @@ def is_exit(event: Event) -> bool:
 
 
 def _is_told_late(fault: Event) -> bool:
-    """Slurm tells of these only when it has noticed, or when the step ends."""
+    """Whether Slurm reports this fault only once it has noticed, or when the step ends."""
     return is_node_failure(fault) or reason_of(fault).startswith(("oom", "out of memory"))
 
 

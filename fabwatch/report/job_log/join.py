@@ -58,7 +58,10 @@ class _Sighting(NamedTuple):
 def join(
     job: JobDetailJson, log: LogVerdictJson, hosts: Collection[str], ask: AskLinks
 ) -> JobWithLogJson:
-    """`hosts` wrote the log's errors. A job that the daemon never saw has no runs."""
+    """Add the log's verdict to the daemon's.
+
+    `hosts` wrote the log's errors. A job that the daemon never saw has no runs.
+    """
     run = max(reversed(job["runs"]), key=lambda x: _fit(x, log, hosts), default=None)
     own = worst_verdict([run or job])
     if mismatch := _mismatch(job, run, log, hosts):

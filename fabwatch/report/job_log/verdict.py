@@ -29,7 +29,7 @@ from fabwatch.report.job_log.digest import End, Event, JobLog, Names, clean
 from fabwatch.report.job_log.retries import Blamed, Confidence, Scope, blame, rails_of
 from fabwatch.report.text import Line, minute
 from fabwatch.util.hostnames import short_host
-from fabwatch.util.units import iso_time, list_some, plural
+from fabwatch.util.units import iso_time, list_some, optional_time, plural
 
 _MAX_LISTED = 50
 _MAX_QUOTED = 3
@@ -119,7 +119,7 @@ def judge(log: JobLog, names: Names | None = None) -> LogVerdictJson:
         "summary": summary,
         "reasons": [*(found.reasons if found else ()), *_set_aside(log, whole, found)],
         "action": action,
-        "time": None if time is None else iso_time(time),
+        "time": optional_time(time),
         "lines": [clean(x.line.text, _MAX_QUOTE) for x in shown[:_MAX_QUOTED]],
         "counts": {str(type): count for type, count in log.counts.items()},
         "jobs": list(log.jobs),

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 from fabwatch.engine.ingest.addresses import book_from_files
+from fabwatch.model.routes import ForwardingTable, Routes
 from fabwatch.model.topology import Link, Node, Port, Role, Topology
-from fabwatch.model.wiring import ForwardingTable, Routes
 from fabwatch.runtime.files import load_routes, load_topology
 from tests import iblab
 from tests.benchmarks.speed.measuring import Result, faster, fresh, in_turn, resident

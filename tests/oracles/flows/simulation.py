@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fabwatch.model.routes import Routes
 from fabwatch.model.topology import Topology
-from fabwatch.model.wiring import Routes
 from tests.oracles.flows.adaptive import AdaptiveRouting
 from tests.oracles.flows.collectives import Flows, Job, flows_of
 from tests.oracles.flows.network import CutOffError, Doubles, Network

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fabwatch.model.wiring import NO_ROUTE, ForwardingTable, Routes
+from fabwatch.model.routes import NO_ROUTE, ForwardingTable, Routes
 from tests.oracles.flows.collectives import Flows
 from tests.oracles.flows.network import NONE, Bools, CutOffError, Doubles, Indices, Network
 from tests.oracles.flows.sharing import Traffic

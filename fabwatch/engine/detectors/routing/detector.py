@@ -15,12 +15,12 @@ from fabwatch.engine.impact.removal import has_no_master
 from fabwatch.engine.routes.check import iter_check
 from fabwatch.engine.routes.faults import NO_PORT, Hop, Problem, RouteCheck, RouteFault
 from fabwatch.engine.step import Detector, Step
-from fabwatch.model.dump import Dump
 from fabwatch.model.finding import Finding, Subject
+from fabwatch.model.routes import Dump, Routes
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import has_master
-from fabwatch.model.wiring import NO_PEER, Routes
+from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Bools, which
 from fabwatch.util.identity import IdentityWatcher
 

@@ -15,9 +15,10 @@ from fabwatch.engine.impact.traffic.workloads import Workload, partners
 from fabwatch.engine.routes.subnets import ports_by_number, tables_by_node
 from fabwatch.model.estimate import Range
 from fabwatch.model.job import Job
+from fabwatch.model.routes import NO_ROUTE, Routes
 from fabwatch.model.rules.impact import ImpactRule, Pattern
 from fabwatch.model.topology import Tier
-from fabwatch.model.wiring import NO_PEER, NO_ROUTE, Routes
+from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import Bytes, Indices, which
 from fabwatch.util.memoize import memoized
 

@@ -12,10 +12,11 @@ from fabwatch.engine.impact.traffic.paths import Paths
 from fabwatch.engine.impact.traffic.workloads import workload_of
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.job import Job, Outcome, RunKey
+from fabwatch.model.routes import Routes
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.wiring import NO_PEER, Routes, Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, largest, which
 from fabwatch.util.units import MINUTE
 
