@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -79,6 +79,12 @@ class Collector(Source[Batch | list[Batch]]):
     """A source of ports' counters and cabling."""
 
     may_start_later = False  # What it reads may not exist yet, and the daemon is ready without it.
+    reads_suspects = False  # It has `read_suspects`, and its last sweep left it able to use that.
+    has_fresh_lines = False  # `collect` gives only new log lines, so it may be called at any time.
+
+    async def read_suspects(self, suspects: Iterable[Port]) -> Batch | None:
+        """Read some of these ports between sweeps. Return a quick batch if a link has changed."""
+        return None
 
     async def batches(self) -> list[Batch]:
         read = await self.collect()

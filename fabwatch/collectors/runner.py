@@ -40,6 +40,11 @@ class Runner(Generic[_Reading]):
         self.failure: FabwatchError | None = None
         self.health = describe(SourceHealth(name, clock()))
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the last sweep has ended well, and its reading has been taken."""
+        return bool(self.task and self.task.done() and not self.failure and not self._readings)
+
     def tick(self) -> None:
         """Start a sweep. One that would overlap the last is skipped and counted, never queued."""
         if self.task and not self.task.done():

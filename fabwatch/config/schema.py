@@ -37,7 +37,7 @@ from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.formats.settings_file import parse_toml, validate
 from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.address import DEFAULT_ADDRESS, Address, parse_address
-from fabwatch.model.settings import ConfigPath, Period
+from fabwatch.model.settings import ConfigPath, Duration, Period
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.runtime.files import Warn, load_hosts, log_warning, naming, read_text
 from fabwatch.store.history.settings import HistorySettings
@@ -106,6 +106,7 @@ class Config(FabricConfig):
     history: HistorySettings = HistorySettings()  # Each port's past values, for charts.
     state_dir: ConfigPath | None = None  # The folder for state, history and the token.
     interval: Period = Field(default=10.0, ge=0.1)  # The time between two sweeps.
+    suspect_interval: Duration = 1.0  # The time between two reads of a suspect link. 0 is never.
     # A source of ports' counters and cabling.
     collector: tuple[Annotated[AnyCollector, Field(discriminator="type")], ...] = ()
     # A source of which jobs run on which hosts.

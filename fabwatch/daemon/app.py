@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import version
@@ -18,6 +20,7 @@ from fabwatch.daemon.actions import Actions
 from fabwatch.daemon.clock import FOLLOW_JUMP_AFTER, Clock, SteadyClock
 from fabwatch.daemon.monitor import Monitor
 from fabwatch.daemon.sources import Sources
+from fabwatch.daemon.suspects import Suspects, faulty_ports
 from fabwatch.ml.outliers import WatchList
 from fabwatch.model.incident import Event, EventType
 from fabwatch.model.snapshot import Inputs, Snapshot
@@ -52,13 +55,14 @@ class Daemon:
         self._config, self._clock, self._reread = config, clock, reread
         self._config_file = config_file
         self._receivers = config.receivers()
-        self.sources = Sources(config, clock.now, self._suspects)
+        self.sources = Sources(config, clock.now, self._faulty_ports)
         folder = config.state_dir or default_folder()
         self._lock = lock(folder)
         self.access = Access(config.access, config.listen, folder)
         self.monitor = Monitor(config, folder, clock.now, self.sources, on_step=self._publish)
         if isinstance(clock, SteadyClock):
             clock.not_before(self.monitor.checkpoint.time)
+        self.suspects = Suspects(self.monitor)
         self._watch_list = WatchList(config.rules.outlier)
         self._address = config.listen
         self._inputs, self._reload_requested = Inputs(), asyncio.Event()
@@ -105,6 +109,7 @@ class Daemon:
             batches, self._inputs = [], replace(self._inputs, paces=(), jobs_stale=True)
         inputs = replace(self._inputs, outliers=watch_list.outliers, failures=watch_list.failed)
         await self.monitor.step(batches, inputs)
+        self.suspects.note_lines(batches)
         self.published.stalled = self.monitor.stalled
         self._ticked_at = time.monotonic()
         if not hurry:
@@ -132,7 +137,7 @@ class Daemon:
         def jump() -> Sources:
             clock.follow()
             with self.monitor.failures.catch("starting the sources again"):
-                self.sources = Sources(self._config, clock.now, self._suspects, old.files)
+                self.sources = Sources(self._config, clock.now, self._faulty_ports, old.files)
                 self.sources.has_read = old.has_read
             return self.sources
 
@@ -153,11 +158,8 @@ class Daemon:
         for event in events:
             self.on_event(event)
 
-    def _suspects(self) -> list[Port]:
-        snapshot = self.published.snapshot
-        faulty = (x for x in snapshot.incidents if x.kind.traits.suspects_links)
-        isolated = (port for x in snapshot.actions if x.in_effect for port in x.ports)
-        return list(dict.fromkeys([*(port for x in faulty for port in x.ports), *isolated]))
+    def _faulty_ports(self) -> list[Port]:
+        return faulty_ports(self.published.snapshot)
 
     async def _serve(self, started: Callable[[str], Awaitable[None]]) -> None:
         config, scheme = self._config, "https" if self.access.tls else "http"
@@ -197,22 +199,34 @@ class Daemon:
             self.published.ready = self.sources.has_read and not self.monitor.stalled
             collections.between_steps()
             due = max(due + period, loop.time())  # Never hurry to catch up.
-            try:
-                async with asyncio.timeout_at(due):
-                    await self._reload_requested.wait()
-            except TimeoutError:
+            await self._wait_for_sweep(due)
+            if not self._reload_requested.is_set():
                 continue
             self._reload_requested.clear()
             with self.monitor.failures.catch("reloading the config"):
                 await self._reload()
             due = loop.time()
 
+    async def _wait_for_sweep(self, due: float) -> None:
+        """Read the suspects until the next sweep is due, or a reload is requested."""
+        loop, every = asyncio.get_running_loop(), self._config.suspect_interval or math.inf
+        wake = loop.time()
+        while True:
+            wake = min(max(wake + every, loop.time()), due)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(wake):
+                    await self._reload_requested.wait()
+            if wake == due or self._reload_requested.is_set():
+                return
+            with self.monitor.failures.catch("reading the suspects"):
+                await self.suspects.read(self.sources, due - loop.time())
+
     async def _reload(self) -> None:
         assert self._reread
         try:
             config = await asyncio.to_thread(self._reread)
             receivers = await asyncio.to_thread(config.receivers)
-            sources = await asyncio.to_thread(Sources, config, self._clock.now, self._suspects)
+            sources = await asyncio.to_thread(Sources, config, self._clock.now, self._faulty_ports)
         except FabwatchError as error:
             log.error("Keeping the old config: %s", error)
             return

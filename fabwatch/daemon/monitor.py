@@ -107,7 +107,11 @@ class Monitor:
 
     async def step(self, batches: Sequence[Batch], inputs: Inputs) -> None:
         self._inputs, self._inputs_at = replace(inputs, paces=()), self.now()
-        await self._step(batches, inputs)
+        await asyncio.shield(self._whole_step(batches, inputs, must_save=False, is_sweep=True))
+
+    async def step_early(self, batches: Sequence[Batch]) -> None:
+        """Run a step between sweeps, on quick batches."""
+        await self._step(batches, self._inputs)
 
     @contextmanager
     def fast_forward(self, history_every: int) -> Iterator[None]:
@@ -216,7 +220,9 @@ class Monitor:
         # A step that was cancelled halfway would leave its incidents with no alerts.
         await asyncio.shield(self._whole_step(batches, inputs, must_save))
 
-    async def _whole_step(self, batches: Sequence[Batch], inputs: Inputs, must_save: bool) -> None:
+    async def _whole_step(
+        self, batches: Sequence[Batch], inputs: Inputs, must_save: bool, is_sweep: bool = False
+    ) -> None:
         async with self._lock:
             now, result = self.now(), None
             inputs = self._complete_inputs(now, inputs)
@@ -225,7 +231,7 @@ class Monitor:
                 result = step() if self._fast_forward else await in_thread(step)
             self.stalled = result is None
             if result:
-                await self._store(result, must_save)
+                await self._store(result, must_save, is_sweep)
                 self._stepped.set()
             else:
                 await self._database.commit()  # A silence that was just set must not wait.
@@ -234,7 +240,7 @@ class Monitor:
                     "the command failed in the daemon and was not done; the daemon's log says why"
                 )
 
-    async def _store(self, result: _StepResult, must_save: bool) -> None:
+    async def _store(self, result: _StepResult, must_save: bool, is_sweep: bool) -> None:
         snapshot, events, rows, ports_read = result
         before, age_limit = self.snapshot, self.checkpoint.age_limit(snapshot.time)
         async with self._database.transaction():
@@ -255,7 +261,8 @@ class Monitor:
                 self.history.offer(snapshot, wait=True)
             return
         with self.failures.catch("recording history"):
-            self.history.offer(snapshot, age_limit=age_limit)
+            if is_sweep:  # Between sweeps, the ports that were not read would look idle.
+                self.history.offer(snapshot, age_limit=age_limit)
         changed = bool(events or snapshot.log_entries or snapshot.bounces or windows)
         # A link that bounces during a crash shows only against a counter that was saved before it.
         must_save |= ports_read > _SAVE_AT_GROWTH * self._ports_saved

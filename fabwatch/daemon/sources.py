@@ -1,7 +1,8 @@
 """Runs every source, and gathers their readings into the input of one engine step."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
@@ -18,11 +19,12 @@ from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port, Topology
 from fabwatch.runtime.files import load_hosts, load_routes
-from fabwatch.util.errors import SetupError
+from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.util.tasks import DaemonThreadExecutor
 from fabwatch.util.units import MINUTE
 
 _PLAN = "cabling plan"
+_LOG_SHARE = 0.05  # The most of the time between sweeps that goes on reading one log.
 
 
 class Sources:
@@ -44,6 +46,8 @@ class Sources:
         self._sources: dict[str, Source[Reading]] = {}
         self._runners: dict[str, Runner[Reading]] = {}
         self._budgets: list[PortBudget] = []
+        self._lines: list[Batch] = []  # Read since the last sweep, and given with the next.
+        self._lines_due: dict[Collector, float] = {}
         self._schedules: dict[str, Schedule] = {}
         self.has_read = False  # Whether any collector has ever succeeded.
         context = replace(config.context(clock), suspects=suspects, plan=self.files.plan)
@@ -81,7 +85,7 @@ class Sources:
             runner.tick()
         await asyncio.wait([x.task for x in runners.values() if x.task], timeout=seconds)
         self._check_collectors()
-        batches: list[Batch] = []
+        batches, self._lines = self._lines, []
         paces: list[JobThroughput] = []
         for name, runner in runners.items():
             if not quietly:
@@ -112,9 +116,42 @@ class Sources:
             paces=tuple(paces),
         )
 
+    async def read_lines(self, deadline: float) -> list[Batch]:
+        """Read the logs between sweeps. The next sweep returns the same lines, for the engine."""
+        batches: list[Batch] = []
+        for log in (x for x in self._idle() if x.has_fresh_lines):
+            if (began := self._clock()) >= self._lines_due.get(log, 0):
+                with suppress(FabwatchError, TimeoutError):  # Its sweep reports that.
+                    async with asyncio.timeout_at(deadline):
+                        read = [x for x in await log.batches() if x.lines]
+                    batches += read
+                    self._lines += read
+                self._lines_due[log] = began + (self._clock() - began) / _LOG_SHARE
+        return batches
+
+    async def read_suspects(
+        self, suspects: Callable[[], Iterable[Port]], deadline: float
+    ) -> list[Batch]:
+        """Read the suspects between sweeps, and return a quick batch for each link that changed."""
+        batches = []
+        for collector in (x for x in self._idle() if x.reads_suspects):
+            with suppress(FabwatchError, TimeoutError):  # Its sweep reports that.
+                async with asyncio.timeout_at(deadline):
+                    batches.append(await collector.read_suspects(suspects()))
+        return [x for x in batches if x]
+
     async def stop(self) -> None:
         await asyncio.gather(*(runner.stop() for runner in self._runners.values()))
         await asyncio.gather(*(source.close() for source in self._sources.values()))
+
+    def _idle(self) -> Iterator[Collector]:
+        """Yield the collectors that may be read now, if any can make use of a reading."""
+        if any(x.reads_suspects for x in self.collectors) and not any(
+            budget.warning for budget in self._budgets
+        ):
+            for name, source in self._sources.items():
+                if isinstance(source, Collector) and self._runners[name].is_idle:
+                    yield source
 
     def _runner(self, name: str, source: Source[Reading], timeout: float) -> Runner[Reading]:
         """Make a source's runner. A collector's ports must also fit in the port budget."""

@@ -64,6 +64,12 @@ class Step:
         """Whether this step's samples are the last, so that each must be judged on its own."""
         return any(batch.source.final and batch.ports for batch, _ in self.batches)
 
+    @property
+    def is_early(self) -> bool:
+        """Whether only the state of a few links is new, because a suspect link has changed."""
+        is_quick = bool(self.batches) and all(batch.is_quick for batch, _ in self.batches)
+        return is_quick and not (self.renewed.size or self.relearnt.size)
+
     def steady(self, sample: ErrorSample) -> Bools:
         """Return the ports that were up throughout a sample. Link training causes errors."""
         steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down

@@ -72,6 +72,8 @@ class Batch:
     # What hosts know of their own ports, by row. A scan's addresses are in its topology.
     addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES)
     dump: Dump | None = None  # The tables to check. Only `routes` are used for prices.
+    # It has only the states and downs of a few ports, which were read between its source's sweeps.
+    is_quick: bool = False
 
     @classmethod
     def from_rows(

@@ -187,6 +187,7 @@ class Webhook(ThreadingHTTPServer):
 
     def __init__(self, replies=()):
         self.bodies, self.replies, self.attempts = [], list(replies), 0
+        self.times = []  # When each body came, by the monotonic clock.
         super().__init__(("127.0.0.1", 0), _Hook)
         self.url = f"http://127.0.0.1:{self.server_port}/secret-path"
 
@@ -205,6 +206,7 @@ class _Hook(BaseHTTPRequestHandler):
         self.server.attempts += 1
         status, headers = self.server.replies.pop(0) if self.server.replies else (200, {})
         if status == 200:
+            self.server.times.append(time.monotonic())
             self.server.bodies.append(body)
         self.send_response(status)
         for name, value in {**headers, "Content-Length": "0"}.items():

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -16,6 +17,7 @@ from fabwatch.collectors.infiniband.forwarding import RouteReader
 from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.collectors.infiniband.managers import ManagerReader
 from fabwatch.collectors.infiniband.states import StateWatch
+from fabwatch.collectors.infiniband.suspects import SuspectReader
 from fabwatch.collectors.infiniband.worker import Limits
 from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.formats.infiniband.plane_values import PlaneCombiner
@@ -24,6 +26,7 @@ from fabwatch.model.settings import Period
 from fabwatch.model.source_health import Exclusion, SourceHealth
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.subnet import has_master
+from fabwatch.model.topology import Port
 from fabwatch.util.errors import SetupError, SourceError
 from fabwatch.util.units import MINUTE, plural
 
@@ -88,6 +91,7 @@ class InfinibandCollector(Collector):
         self._fell_back: tuple[float, str] | None = None  # When, and why.
         self._is_only_sweep = False
         self._suspects = context.suspects
+        self._between_sweeps: SuspectReader | None = None
         self.written: set[End] = set()  # An actuator changed these, so the next sweep reads them.
 
     async def collect(self) -> Batch:
@@ -118,6 +122,11 @@ class InfinibandCollector(Collector):
         if self._failures > _FAILURES_BEFORE_FALLBACK:
             self._fell_back = None  # The commands failed too, so datagrams were not at fault.
         self._failures = 0
+        self.reads_suspects = reader is self._direct and not is_directed and bool(batch.counters)
+        if self.reads_suspects:
+            if not self._between_sweeps or self._between_sweeps.targets is not targets:
+                self._between_sweeps = SuspectReader(self._direct, targets, self._clock)
+            self._between_sweeps.record_sweep(batch)
         flagged = self._direct.manager_lids
         routes = self.discoverer.routes if is_directed or self._awaits_manager else None
         assert self._watch
@@ -154,6 +163,10 @@ class InfinibandCollector(Collector):
             batch = replace(batch, routes=latest if self._follows_routes else None)
             self.note += f"; {self._routes.note}"
         return batch
+
+    async def read_suspects(self, suspects: Iterable[Port]) -> Batch | None:
+        assert self._between_sweeps
+        return await self._between_sweeps.read(suspects)
 
     def _record_master(self, answers: bool) -> None:
         if self._had_master and not answers and self._managers.detours:

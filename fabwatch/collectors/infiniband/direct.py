@@ -19,7 +19,7 @@ from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.planes import PLANES
 from fabwatch.model.batch import Counter
-from fabwatch.util.arrays import Bools, Bytes, Floats
+from fabwatch.util.arrays import Bools, Bytes, Floats, Indices
 from fabwatch.util.errors import SourceError
 
 _NOT_QUERIED = 0xFF
@@ -90,6 +90,24 @@ class DirectReader:
         own = await self._query(Attribute.PORT_INFO, port_0, once, self.routes)
         self._record_managers(targets, *own)
         return ib_mad.parse_port_info(answered, data)
+
+    async def counters_of(
+        self, targets: Targets, rows: Indices, traffic: bool
+    ) -> dict[str, Counter]:
+        """Query a few rows of the last sweep for their errors, and for their traffic if asked."""
+        few, abilities = targets.only(rows), self._capabilities[rows]
+        known, has_wide = abilities != _NOT_QUERIED, abilities & ib_mad.WIDE_ERRORS != 0
+        wide = has_wide | (traffic & (abilities & ib_mad.WIDE_TRAFFIC != 0))
+        return ib_mad.parse_counters(
+            abilities,
+            await self._query(Attribute.PORT_COUNTERS, few, known & ~has_wide),
+            await self._query(Attribute.PORT_COUNTERS_EXTENDED, few, known & wide),
+        )
+
+    async def states_of(self, targets: Targets, rows: Indices) -> dict[str, Floats]:
+        """Query the states of a few rows, by LID."""
+        few, every = targets.only(rows), np.ones(len(rows), np.bool_)
+        return ib_mad.parse_port_info(*await self._query(Attribute.PORT_INFO, few, every))
 
     def _record_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
         if self.manager_lids:

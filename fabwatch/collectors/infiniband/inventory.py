@@ -49,6 +49,11 @@ class Targets:
         guid, number = self.ends[row]
         return routes.get((guid, 0 if self.on_switch[row] else number))
 
+    def only(self, rows: Indices) -> "Targets":
+        """Return enough of these rows to query them by LID."""
+        ports = tuple(self.ports[row] for row in rows.tolist())
+        return replace(self, ports=ports, lids=self.lids[rows], numbers=self.numbers[rows])
+
     def without(self, patterns: tuple[str, ...]) -> "Targets":
         exclusion = Exclusion(names=patterns)
         rows = [row for row, port in enumerate(self.ports) if exclusion.covers(port)]

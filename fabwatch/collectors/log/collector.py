@@ -98,6 +98,7 @@ class LogCollector(Collector):
         self._progress, self._count = Progress(), 0
         self._failing_since: dict[str, float] = {}
         self._gap: tuple[float, str] | None = None
+        self.has_fresh_lines = not settings.job_output
         self._jobs_logs: set[str] = set()  # Those that only their content shows to be so.
 
     def state_key(self, name: str) -> str:

@@ -48,9 +48,13 @@ class StageFailures(Part):
     def detect(self, now: float, name: str, call: Callable[[], Iterable[Finding]]) -> list[Finding]:
         """Run a detector. If it raises, repeat its last findings: nothing says they ended."""
         if (found := self.run(now, name, lambda: list(call()))) is None:
-            found = list(map(_already_charged, self._findings.get(name, ())))
+            found = self.repeat(name)
         self._findings[name] = found
         return found
+
+    def repeat(self, name: str) -> list[Finding]:
+        """Return a detector's last findings, without the outages that they have been charged."""
+        return list(map(_already_charged, self._findings.get(name, ())))
 
     def revise(
         self,

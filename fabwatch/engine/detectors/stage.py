@@ -35,6 +35,9 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Subnet
 from fabwatch.util.arrays import Doubles, Floats
 
+# Only these run in an early step. The others count samples or steps, and so wait for a sweep.
+_EARLY = frozenset({"node_down", "link_down", "routing", "flap", "own_trouble"})
+
 
 class Detected(NamedTuple):
     findings: list[Finding]
@@ -88,8 +91,12 @@ class DetectStage(Part):
         return {"failures": self._failures, "masters": self._master_changes, **self.detectors}
 
     def run(self, step: Step) -> Detected:
+        is_early = step.is_early
         for name, detector in self.detectors.items():
-            found = self._failures.detect(step.now, name, partial(detector.update, step))
+            if is_early and name not in _EARLY:
+                found = self._failures.repeat(name)
+            else:
+                found = self._failures.detect(step.now, name, partial(detector.update, step))
             step.findings.extend([each for each in found if self._is_monitored(step, each)])
         subnets, congestion = self._subnet_manager.subnets, self._congestion
         changes = partial(self._master_changes.update, step, subnets)

@@ -181,6 +181,8 @@ class PortIndex(Part):
 
     def select(self, batch: Batch) -> Selection:
         """Return the indices of a batch's ports: as a slice if possible, which is much faster."""
+        if batch.is_quick:  # It says nothing of which ports its source reads.
+            return np.fromiter(map(self._index, batch.ports), np.intp, len(batch.ports))
         cached = self._selections.get(batch.source.name)
         if cached and (cached[0] is batch.ports or cached[0] == batch.ports):
             return cached[1]

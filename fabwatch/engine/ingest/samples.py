@@ -258,6 +258,9 @@ class Samples(PortArrays):
                 answered |= counter.raw != MISSING
             if track.check.claims:
                 claims[name] = track.check.pop_claims()
+        if batch.is_quick:  # It sets no spacing, and the ports that it lacks are not missing.
+            self.heard[rows] = np.where(answered, batch.time, self.heard[rows])
+            return Claims(batch.source, source, claims)
         # A poll with nothing new would make the source's losses look rarer than they are.
         is_new = dates.repeats is None or anywhere(answered & (dates.repeats > self.heard[rows]))
         self._hear(rows, batch.time if dates.repeats is None else dates.repeats, answered)

@@ -153,6 +153,7 @@ class IngestStage(Part):
         if self.index.switching.size:
             planned = planned.copy()
             planned[self.index.switching] = now
+        down_log.note_batches(now, batches)
         judged = down_log.update(now, readings, self._logs, recabled, renewed, planned)
         routes = self._routes or inputs.routes
         contained("placement", lambda: self._placement.update(now, readings, inputs.jobs, routes))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 NAMES = (
     "lab_cycle",
+    "latency",
     "routes",
     "log_scan",
     "rendering",

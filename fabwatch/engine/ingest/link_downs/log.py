@@ -1,5 +1,7 @@
 """Records each link down once, and whether a reboot, a shutdown or planned work explains it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
@@ -14,6 +16,7 @@ from fabwatch.engine.ingest.link_downs.link_state import (
 from fabwatch.engine.ingest.link_downs.restarts import Restarts
 from fabwatch.engine.ingest.logs.logs import Logs
 from fabwatch.engine.ingest.readings import Readings
+from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
 from fabwatch.model.rules import Rules
@@ -35,6 +38,8 @@ class LinkDownLog(PortArrays):
         self._together = self._soonest = max(rules.node_down.together, 2.5 * interval)
         self._recent: dict[LinkDownEvent, None] = {}  # Events whose verdict or end may change.
         self._pruned_at = -np.inf
+        self._quick_at: dict[str, float] = {}  # The sources whose latest batch was quick, and when.
+        self._unswept: set[int] = set()  # The links that have been down since their last sweep.
         self.state = LinkState(rules.incident.forget_after)
         self.restarts = Restarts(rules.node_down, self._together)
         self.histories: dict[int, LinkDownHistory] = {}
@@ -52,6 +57,11 @@ class LinkDownLog(PortArrays):
         if codec.loading:
             losses = (event for history in self.histories.values() for event in history.losses)
             self._recent = dict.fromkeys(event for event in losses if event.key in recent)
+
+    def note_batches(self, now: float, batches: Sequence[Batch]) -> None:
+        """Note which sources have given only a few ports since their last sweep."""
+        latest = self._quick_at | {x.source.name: now if x.is_quick else -np.inf for x in batches}
+        self._quick_at = {name: at for name, at in latest.items() if now - at < self._soonest}
 
     def update(
         self,
@@ -218,6 +228,8 @@ class LinkDownLog(PortArrays):
         wiring, rule = readings.wiring, self._rules.node_down
         ends, own = list(wiring.ends(event.link)), readings.rules.of(event.link)
         waited = now - event.noticed
+        if self._quick_at:  # Time in which the link's node was not read is no evidence.
+            waited = min(waited, readings.heard[ends].max() - event.by)
         is_confirmed = (
             self.state.up_at[ends].max() >= event.by and event.link not in self.state.down
         )
@@ -256,7 +268,10 @@ class LinkDownLog(PortArrays):
 
     def _record_disturbances(self, now: float, readings: Readings, down: set[int]) -> None:
         far = readings.wiring.far
-        lost = np.array([*down, *(x.link for x in self._recent if x.noticed == now)], np.intp)
+        # The errors of a link's training come with its next sweep, which must be excused too.
+        down = down | self._unswept | {x.link for x in self._recent if x.noticed == now}
+        self._unswept = down if self._quick_at else set()
+        lost = np.array([*down], np.intp)
         if lost.size:
             self.disturbed_at[lost] = self.disturbed_at[far[lost]] = now
         if recoveries := readings.sampled("link_recoveries"):
