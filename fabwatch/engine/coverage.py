@@ -1,6 +1,7 @@
 """What each kind of fault needs of the sources, and the links on which they fall short."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Bools, Indices, anywhere, smallest, which
+from fabwatch.util.arrays import NO_PORTS, Bools, Doubles, Indices, anywhere, is_in, union, which
 
 _RAW_BER = ("raw_ber", "corrected_bits", "corrected_codewords", *FEC_BINS[1:])
 _ERRORS = (*(measure.counter for measure in MEASURES), "effective_ber", *_RAW_BER)
@@ -138,30 +139,42 @@ def lapsed_values(step: Step, rules: Rules) -> dict[tuple[str, ...], Indices]:
     readings, lapsed = step.readings, {}
     after = 2 * rules.bad_readings.longest_refresh  # A slow source may lose one sample.
     tracks: dict[str, CounterTrack | GaugeTrack] = {**readings.counters, **readings.gauges}
-    suspects = {
-        split_lane(name)[0] for name, x in tracks.items() if _may_lapse(x, step.now - after)
-    }
-    for values in (x for x in _GROUPS if not suspects.isdisjoint(x)):
-        was_given, is_given = np.zeros((2, readings.size), np.bool_)
-        for track in (x for name, x in tracks.items() if split_lane(name)[0] in values):
-            was_given |= track.at > -np.inf
-            if isinstance(track, CounterTrack):
-                max_age, works = GAP_INTERVALS * readings.spacing, ~track.saturated
-                is_given |= works & (track.at >= step.now - np.maximum(max_age, after, dtype=float))
-            else:
-                max_age = _GAUGE_SAMPLES * readings.spacing
-                is_given |= track.at >= step.now - np.maximum(max_age, after, dtype=float)
+    # Tracks that were read alike share their times, so this is worked out only a few times.
+    overdue: dict[tuple[int, int], Indices] = {}
+    for values, names in _members(tuple(tracks)):
+        stopped = []  # By track: the ports that it gave, and no longer does.
+        for track in map(tracks.__getitem__, names):
+            samples = GAP_INTERVALS if isinstance(track, CounterTrack) else _GAUGE_SAMPLES
+            if (ports := overdue.get(key := (id(track.at), samples))) is None:
+                ports = overdue[key] = _overdue(step, track.at, samples, after)
+            if isinstance(track, CounterTrack) and anywhere(track.saturated):
+                ports = union(ports, which(track.saturated))
+            stopped.append(ports)
+        if not (ports := reduce(union, stopped)).size:
+            continue
+        for name, own in zip(names, stopped, strict=True):
+            if own is not ports and ports.size:
+                ports = ports[is_in(ports, own) | (tracks[name].at[ports] == -np.inf)]
         if values == ("up",):  # A log of events is silent until something changes.
-            is_given |= readings.heard == -np.inf
-        if (ports := which(was_given & ~is_given)).size:
+            ports = ports[readings.heard[ports] > -np.inf]
+        if ports.size:
             lapsed[values] = ports
     return lapsed
 
 
-def _may_lapse(track: CounterTrack | GaugeTrack, oldest: float) -> bool:
-    if isinstance(track, CounterTrack) and anywhere(track.saturated):
-        return True
-    return smallest(track.at) < oldest and anywhere((track.at < oldest) & (track.at > -np.inf))
+@lru_cache(maxsize=8)
+def _members(names: tuple[str, ...]) -> list[tuple[tuple[str, ...], list[str]]]:
+    """Return each group that has any of these values, and those that it has."""
+    found = ((values, [x for x in names if split_lane(x)[0] in values]) for values in _GROUPS)
+    return [(values, own) for values, own in found if own]
+
+
+def _overdue(step: Step, at: Doubles, samples: int, seconds: float) -> Indices:
+    """Return the ports that were last read more than this many samples and seconds ago."""
+    if not anywhere(is_old := at < step.now - seconds):
+        return NO_PORTS
+    ports = which(is_old & (at > -np.inf))
+    return ports[at[ports] < step.now - (samples * step.readings.spacing[ports]).astype(float)]
 
 
 def _ever_given(snapshot: Snapshot, values: tuple[str, ...]) -> Bools:

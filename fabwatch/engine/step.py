@@ -22,7 +22,7 @@ from fabwatch.model.finding import Finding, Subject
 from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Indices, which
+from fabwatch.util.arrays import Bools, Indices, is_in, which
 from fabwatch.util.units import MINUTE
 
 _MAX_JOBS_WAIT = MINUTE  # After this the last job list is used, so that a crash is still reported.
@@ -79,16 +79,20 @@ class Step:
         return steady
 
     @cached_property
+    def unwatched(self) -> Indices:
+        """The ports that are not being read, or whose count of downs has stuck."""
+        return self.readings.unwatched(self.now)
+
+    @cached_property
     def unseen_ports(self) -> Indices:
         """The ports of working links that could go down without either end showing it."""
         wiring, readings = self.wiring, self.readings
-        if readings.all_watched(self.now):
-            return np.zeros(0, np.intp)
-        counted = ~wiring.inside_host | (readings.heard > -np.inf)  # PCIe may have no counter.
-        ports = which(counted & wiring.current & ((readings.working_gbps > 0) | readings.ignored))
-        if (ports := ports[~readings.is_watched(ports, self.now)]).size:
-            ports = ports[~readings.is_watched(wiring.far[ports], self.now)]
-        return ports
+        if not (ports := self.unwatched).size:
+            return ports
+        ports = ports[is_in(wiring.far[ports], ports) & wiring.current[ports]]
+        # PCIe may have no counter.
+        counted = ~wiring.inside_host[ports] | (readings.heard[ports] > -np.inf)
+        return ports[counted & ((readings.working_gbps[ports] > 0) | readings.ignored[ports])]
 
     @cached_property
     def unseen_host_ports(self) -> Indices:

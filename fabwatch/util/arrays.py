@@ -5,6 +5,7 @@ four times what these do.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
 NO_PORTS: Indices = np.zeros(0, np.intp)
+_BLOCK = 49152
 
 
 def which(mask: Bools) -> Indices:
@@ -57,6 +59,19 @@ def union(one: Indices, other: Indices) -> Indices:
     both = np.concatenate([one, other[~is_in(other, one)]])
     both.sort()
     return both
+
+
+def is_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """Whether two arrays of one type have the same bits, so that NaN equals NaN."""
+    if one is other or len(one) != len(other):
+        return one is other
+    return all(one[block].tobytes() == other[block].tobytes() for block in blocks(len(one)))
+
+
+@lru_cache(maxsize=64)
+def blocks(size: int) -> tuple[slice, ...]:
+    """Split this many rows into blocks whose working arrays fit in a core's cache."""
+    return tuple(slice(x, min(x + _BLOCK, size)) for x in range(0, size, _BLOCK))
 
 
 def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.ingest.claims.check import Check, Claim
-from fabwatch.engine.ingest.port_index import Selection, ports_at
+from fabwatch.engine.ingest.port_index import Selection, block_of, ports_at
 from fabwatch.engine.ingest.sweeps import Sweep, unsampled
 from fabwatch.model.batch import MISSING, Counter
 from fabwatch.model.state_codec import StateCodec
@@ -25,8 +25,11 @@ from fabwatch.util.arrays import (
     Floats,
     Indices,
     anywhere,
+    blocks,
     is_in,
+    is_same,
     largest,
+    smallest,
     union,
     which,
 )
@@ -35,6 +38,7 @@ GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last
 
 WRAP = np.uint64(2**32)  # Of a counter that is 32 bits wide, and does not stick.
 
+_ZERO = np.float32(0)
 _NO_CEILING = int(MISSING)
 _BUSY_SHARE = 1 / 16  # Once this many ports move, whole arrays are quicker than their indices.
 
@@ -67,7 +71,7 @@ class CounterTiming(NamedTuple):
     skipped: Indices  # The rows that are not ordinary...
     others: Indices  # ...and those of them that may yet be used.
     shortest: float  # Of the ordinary rows' spans.
-    spacing: float | None  # One of those spans.
+    first: int | None  # The port of the first of them.
 
 
 class CounterTrack(PortArrays):
@@ -142,24 +146,19 @@ class CounterTrack(PortArrays):
     def add(self, sweep: Sweep[CounterTiming], counter: Counter) -> Bools:
         """Add a column of samples, and return which rows had a new one."""
         raw, rows, before = counter.raw, sweep.rows, (self.at, self.span, self.change)
-        timing = sweep.timing(
-            self._time, raw != MISSING, self.change, self.at, self.owner, self.span
-        )
-        some, ports, gained = self._gains(rows, raw, timing)
-        suspects = self._suspects(rows, counter, timing)
-        self.check.scale = counter.scale
-        if gained.size:
-            sudden = self.check.sudden(ports, gained, timing.span, timing.shortest)
-            if sudden.size:
-                suspects = union(suspects, sudden if some is None else some[sudden])
-        if suspects.size and some is None:
-            gained[suspects] = 0
-        elif suspects.size and some is not None:
-            kept = ~is_in(some, suspects)
-            ports, gained = ports_at(rows, some[kept]), gained[kept]
-        self._add_ordinary(timing, ports, gained, counter.scale)
-        if timing.spacing is not None:
-            self._spacing[sweep.source] = timing.spacing
+        timing = sweep.timing(self, raw != MISSING, self.change, self.owner, self.span)
+        suspects, self.check.scale = self._suspects(rows, counter, timing), counter.scale
+        self._adopt(timing)
+        if not self._is_busy:
+            differs = raw != self.last[rows]
+            some = which(differs & timing.ordinary if timing.skipped.size else differs)
+            self._is_busy = len(some) > _BUSY_SHARE * len(raw)
+        if self._is_busy:
+            suspects = self._count_all(rows, raw, timing, suspects)
+        elif some.size:
+            suspects = self._count_some(rows, raw, timing, suspects, some)
+        if timing.first is not None:
+            self._spacing[sweep.source] = timing.span.item(timing.first)
         fresh, others = timing.fresh, timing.others
         if suspects.size:
             self._take_back(ports_at(rows, suspects), *before)
@@ -202,47 +201,41 @@ class CounterTrack(PortArrays):
             columns[name] = columns[name].copy()
         return columns[name]
 
-    def _time(self, sweep: Sweep[CounterTiming], known: Bools) -> CounterTiming:
-        rows, owner = sweep.rows, self.owner[sweep.rows]
-        spans = sweep.since(self.at)
+    def time(self, sweep: Sweep[CounterTiming], known: Bools) -> CounterTiming:
+        rows, owner, spans = sweep.rows, self.owner[sweep.rows], sweep.since(self.at)
         fresh = known & (spans > 0)
         ordinary = fresh & (owner == sweep.source)
         if self.sampled:
             ordinary &= self.change[rows] == _MISSING
         others = skipped = which(~ordinary)
-        if skipped.size and (others := which(fresh ^ ordinary)).size:
-            # A preferred source keeps its ports for as long as it answers.
-            others = others[(owner[others] >= sweep.source) | ~(spans[others] < self._gap)]
         changes = (spans > self._gap).view(np.uint8) + _COUNTED
-        spacing = spans.item(ordinary.argmax()) if len(skipped) < len(spans) else None
-        at = sweep.merged(self.at, sweep.time, ordinary, skipped)
-        change = sweep.merged(self.change, changes, ordinary, skipped)
+        if skipped.size:
+            changes = changes * ordinary.view(np.uint8) | self.change[rows]
+            if (others := which(fresh ^ ordinary)).size:
+                # A preferred source keeps its ports for as long as it answers.
+                others = others[(owner[others] >= sweep.source) | ~(spans[others] < self._gap)]
+        at = sweep.times(self.at, ordinary, skipped)
+        change = sweep.merged(self.change, changes, ordinary, NO_PORTS)
         span = sweep.merged(self.span, spans, ordinary, skipped)
-        shortest = float(np.fmin.reduce(span)) if spacing else 0
-        by_port = at, self.owner, span, change, span * np.float32(0)
-        return CounterTiming(*by_port, fresh, ordinary, skipped, others, shortest, spacing)
+        shortest, first = 0.0, None
+        if len(skipped) < len(ordinary):
+            shortest, row = float(np.fmin.reduce(span)), int(ordinary.argmax())
+            first = rows.start + row if isinstance(rows, slice) else rows.item(row)
+        by_port = at, self.owner, span, change, span * _ZERO
+        return CounterTiming(*by_port, fresh, ordinary, skipped, others, shortest, first)
 
-    def _gains(
-        self, rows: Selection, raw: Counts, timing: CounterTiming
-    ) -> tuple[Indices | None, Selection, Counts]:
-        """Return the ordinary rows that moved, or None for all rows, and their ports and gains.
-
-        A fall wraps round to a huge gain.
-        """
-        last, many = self.last[rows], _BUSY_SHARE * len(raw)
-        if not self._is_busy:
-            differs = raw != last
-            if timing.skipped.size:
-                differs &= timing.ordinary
-            if not (some := which(differs)).size:
-                return some, some, raw[:0]
-            if len(some) < many:
-                return some, ports_at(rows, some), raw[some] - last[some]
-        gained = raw - last
-        if timing.skipped.size:
-            gained[timing.skipped] = 0
-        self._is_busy = np.count_nonzero(gained) >= many
-        return None, rows, gained
+    def retime(self, timing: CounterTiming, ports: Indices) -> CounterTiming | None:
+        # These are usually a few ports whose last reading was held.
+        if self.sampled or len(ports) > _BUSY_SHARE * self.size:
+            return None
+        if not smallest(timing.span[ports]) > 0:
+            return None
+        spans = (timing.at[ports] - self.at[ports]).astype(np.float32)
+        if not (shortest := min(smallest(spans), timing.shortest)) > 0:
+            return None
+        span, change = timing.span.copy(), timing.change.copy()
+        span[ports], change[ports] = spans, (spans > self._gap).view(np.uint8) + _COUNTED
+        return timing._replace(span=span, change=change, shortest=shortest)
 
     def _suspects(self, rows: Selection, counter: Counter, timing: CounterTiming) -> Indices:
         """Return the ordinary rows that are full or in doubt, whatever they gained."""
@@ -253,32 +246,67 @@ class CounterTrack(PortArrays):
                 suspect = stuck if suspect is None else suspect | stuck
         return NO_PORTS if suspect is None else which(suspect & timing.ordinary)
 
-    def _add_ordinary(
-        self, timing: CounterTiming, ports: Selection, gained: Counts, scale: float
-    ) -> None:
+    def _adopt(self, timing: CounterTiming) -> None:
+        """Count no gain for each ordinary row."""
         self.at, self.owner, self.span, self.change, no_gain = timing[:5]
-        self._private &= {"total"}
-        had_gains = self._moved is None or self._moved.size > 0
-        self.delta = np.fmax(self.delta, no_gain) if had_gains else no_gain
-        if gained.size:
+        if self._private:
+            self._private &= {"total"}
+        if not self.sampled:
+            self.total, self.sampled = self.total.view(), True  # History looks for a new object.
+        has_gains = self._moved is None or self._moved.size
+        self.delta = np.fmax(self.delta, no_gain) if has_gains else no_gain
+
+    def _count_some(
+        self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices, some: Indices
+    ) -> Indices:
+        """Count the gains of some rows. Return the `suspects`, and those with a sudden gain."""
+        ports = ports_at(rows, some)
+        gained = raw[some] - self.last[ports]
+        if (sudden := self.check.sudden(ports, gained, self.span, timing.shortest)).size:
+            suspects = union(suspects, some[sudden])
+        if suspects.size:
+            kept = ~is_in(some, suspects)
+            ports, gained = ports[kept], gained[kept]
+        if ports.size:
+            delta = gained * float(self.check.scale)
+            self.last[ports] += gained
+            self._writable("delta")[ports] = delta
+            self._writable("total")[ports] += delta
+            is_all = self._moved is NO_PORTS and isinstance(rows, slice)
+            self._moved = ports if is_all else None
+        return suspects
+
+    def _count_all(
+        self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices
+    ) -> Indices:
+        """Do as `_count_some` for every ordinary row, a block at a time."""
+        totals, moved, found = self.total, 0, []
+        kept = self.delta[skipped := ports_at(rows, timing.skipped)]
+        if isinstance(rows, slice) and len(raw) == self.size:
+            self.total, self.delta = np.empty(self.size), np.empty(self.size, np.float32)
+            self._private |= {"total", "delta"}
+        else:
+            totals, _ = self._writable("total"), self._writable("delta")
+        for block in blocks(len(raw)):
+            ports = block_of(rows, block)
+            gained = raw[block] - self.last[ports]  # A fall wraps round to a huge gain.
+            for left_out in (timing.skipped, suspects):
+                if left_out.size:
+                    start, stop = left_out.searchsorted((block.start, block.stop))
+                    gained[left_out[start:stop] - block.start] = 0
+            if (sudden := self.check.sudden(ports, gained, self.span, timing.shortest)).size:
+                gained[sudden] = 0
+                found.append(sudden + block.start)
             self.last[ports] += gained
             delta = gained.view(np.int64).astype(np.float64)
-            if scale != 1:
-                delta *= scale
-            if isinstance(ports, slice) and len(delta) == self.size:
-                self.delta = self.delta + delta.astype(np.float32)
-                self.total = np.add(delta, self.total, out=delta)
-                self._private |= {"delta", "total"}
-            else:
-                self._writable("delta")[ports] += delta
-                self._writable("total")[ports] += delta
-            if had_gains or self._is_busy or isinstance(ports, slice):
-                self._moved = None
-            else:
-                self._moved = np.sort(ports[gained > 0])
-        elif not self.sampled:
-            self.total = self.total.view()  # History tells a new sample by a new object.
-        self.sampled = True
+            if self.check.scale != 1:
+                delta *= self.check.scale
+            self.delta[ports] = delta
+            self.total[ports] = np.add(delta, totals[ports], out=delta)
+            moved += np.count_nonzero(gained)
+        self.delta[skipped] = kept
+        self._is_busy, self._moved = moved > _BUSY_SHARE * len(raw), None
+        return union(suspects, np.concatenate(found)) if found else suspects
 
     def _take_back(self, ports: Indices, at: Doubles, span: Floats, change: Bytes) -> None:
         """Put these ports back as they were before a batch, in which they had been ordinary."""
@@ -385,9 +413,7 @@ class GaugeTrack(PortArrays):
     def setting(self) -> Floats:
         """The values, as an array that stays the same object until one of them changes."""
         if self._compared is not self.value:
-            # Compare the bits, so that NaN equals NaN.
-            old, new = self._setting.view(np.uint32), self.value.view(np.uint32)
-            if len(old) != len(new) or anywhere(old != new):
+            if not is_same(self._setting, self.value):
                 self._setting = self.value
             self._compared = self.value
         return self._setting
@@ -401,16 +427,20 @@ class GaugeTrack(PortArrays):
         self.fresh, self.sampled = zeros.view(np.bool_), False
 
     def add(self, sweep: Sweep[GaugeTiming], values: Floats) -> None:
-        timing = sweep.timing(self._time, values == values, self.span, self.at)
+        timing = sweep.timing(self, values == values, self.span)
         self.at, self.span, self.fresh, taken, skipped = timing
-        self.value, self.sampled = sweep.merged(self.value, values, taken, skipped), True
+        self.value = sweep.merged(self.value, values.astype(np.float32), taken, skipped)
+        self.sampled = True
 
-    def _time(self, sweep: Sweep[GaugeTiming], known: Bools) -> GaugeTiming:
+    def retime(self, timing: GaugeTiming, ports: Indices) -> None:
+        return None
+
+    def time(self, sweep: Sweep[GaugeTiming], known: Bools) -> GaugeTiming:
         spans = sweep.since(self.at)
         if not largest(spans) < np.inf:
             spans[spans == np.inf] = self._interval
         taken = known & (spans > 0)
         skipped = which(~taken)
-        at = sweep.merged(self.at, sweep.time, taken, skipped)
+        at = sweep.times(self.at, taken, skipped)
         span = sweep.merged(self.span, spans, taken, skipped)
         return GaugeTiming(at, span, span > 0, taken, skipped)

@@ -28,6 +28,7 @@ class LinkTypes(PortArrays):
         self._named: Bools = np.zeros(0, np.bool_)
         self._details: dict[str, object] = {}  # By source: those that were last looked at.
         self._marked: Wiring | None = None
+        self._learnt: tuple[bytes, bytes] | None = None  # The columns when it was marked.
 
     def mark(self, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> Wiring:
         """Return the wiring with its ports' types: the same object, until something changes."""
@@ -38,7 +39,10 @@ class LinkTypes(PortArrays):
             names = [port.port for port in wiring.ports]
             known = {name: bool(ETHERNET_NAME.match(name)) for name in set(names)}
             self._named = np.fromiter(map(known.get, names), np.bool_, len(names))
-            self._marked = wiring
+            self._marked, self._learnt = wiring, None
+        if self._learnt == (learnt := (self._ethernet.tobytes(), self._coherent.tobytes())):
+            return self._marked
+        self._learnt = learnt
         for name, now in (
             ("ethernet_ports", which(self._ethernet | self._named)),
             ("coherent_ports", which(self._coherent)),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
-from fabwatch.engine.common.statistics import add_where, copy_where
+from fabwatch.engine.common.statistics import add_where
 from fabwatch.engine.ingest.claims.gauges import DARK_DBM as DARK_DBM
 from fabwatch.engine.ingest.counters import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
@@ -32,25 +32,32 @@ class Level(PortArrays):
     seconds = column(np.float32, 0)
     sampled = column(np.bool_, False)  # In this step.
 
-    def add(self, value: str, gauge: GaugeTrack, usable: Bools, steady_db: float) -> None:
+    def add(
+        self, value: str, gauge: GaugeTrack, usable: Bools, dark: Indices, steady_db: float
+    ) -> None:
         level = gauge.value
         if value == BIAS:
-            level = 10 * np.log10(np.maximum(level, np.float32(1e-3)))
+            level = np.maximum(level, np.float32(1e-3))
+            level = np.multiply(np.log10(level, out=level), 10, out=level)
+            dark = which(level <= DARK_DBM)
         self.sampled = usable & gauge.fresh
         if value == OSNR:  # A module that has not measured it gives 0.
             self.sampled &= level > 0
-        if (dark := which(level <= DARK_DBM)).size:  # A lane that was never lit is unused.
+        if dark.size:  # A lane that was never lit is unused.
             self.sampled[dark] &= ~np.isnan(self.baseline[dark])
         young = self.sampled & (self.seconds < _LEARNING)
         if is_learning := anywhere(young):
             self._start(which(young & (self.samples < _FIRST)), level)
-        copy_where(self.change, level - self.baseline, self.sampled)
+        change, unsampled = level - self.baseline, which(~self.sampled)
+        change[unsampled] = self.change[unsampled]
+        self.change = change
         if is_learning:
-            learning = young & (np.abs(self.change) < steady_db)
+            learning = young & (change < steady_db) & (change > -steady_db)
             self.samples += learning
             add_where(self.seconds, gauge.span, learning)
-            moved = np.divide(self.change, self.samples.astype(np.float32) + ~learning)
-            add_where(self.baseline, moved, learning)
+            moved = self.samples.astype(np.float32)
+            moved[unsampled] = 1
+            add_where(self.baseline, np.divide(change, moved, out=moved), learning)
         # More light, or less bias, is a repair, and slowly becomes the new baseline.
         better = self.change < -steady_db if value == BIAS else self.change > steady_db
         if anywhere(better):
@@ -103,7 +110,8 @@ class OpticalLevels(Part):
                 # State is polled apart from light, so a bounce can show as darkness on a live link.
                 settled = usable.copy()
                 settled[dark] &= down_log.disturbed_at[dark] < gauge.at[dark] - self._interval
-            level.add(split_lane(name)[0], gauge, settled, readings.rules.every.optics.changed_db)
+            steady_db = readings.rules.every.optics.changed_db
+            level.add(split_lane(name)[0], gauge, settled, dark, steady_db)
 
     def changes(self, value: str, port: int) -> list[float]:
         """Return each known lane's change from its baseline, in decibels."""

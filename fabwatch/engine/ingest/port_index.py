@@ -72,6 +72,13 @@ def ports_at(selection: Selection, rows: Indices) -> Indices:
     return selection[rows]
 
 
+def block_of(selection: Selection, rows: slice) -> Selection:
+    """Return the ports of a run of a selection's rows."""
+    if isinstance(selection, slice):
+        return slice(selection.start + rows.start, selection.start + rows.stop)
+    return selection[rows]
+
+
 class PortIndex(Part):
     def __init__(self) -> None:
         self._ports: list[Port] = []

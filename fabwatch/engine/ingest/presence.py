@@ -1,6 +1,7 @@
 """Which ports each source should report, and for how long it has left one out."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -69,8 +70,8 @@ class Presence(PortArrays):
         if samples > _REMEMBERED_SWEEPS * self.size:  # A source can start to lose rows any day.
             samples, gaps = samples // 2, gaps // 2
         self._recent_loss_rate[source] = _DECAY * self._recent_loss_rate.get(source, 0)
-        if count == self.size and not largest(self.misses):
-            self._sample_counts[source] = samples + count, gaps
+        self._sample_counts[source], has_misses = (samples + count, gaps), largest(self.misses)
+        if count == self.size and not has_misses:
             self.reader.fill(source)
             return
         fresh = np.zeros(self.size, np.bool_)
@@ -78,20 +79,11 @@ class Presence(PortArrays):
         listed = fresh.copy()
         if (up := batch.gauges.get("up")) is not None:
             listed[rows] |= ~np.isnan(up)
-        back = which(listed & (self.misses > 0))
-        self._sample_counts[source] = samples + count, gaps
-        # A gap is the loss of the source that left the port out, whichever ends it.
-        readers, ended = np.unique(self.reader[back[fresh[back]]], return_counts=True)
-        for reader, more in zip(readers.tolist(), ended.tolist(), strict=True):
-            samples, gaps = self._sample_counts.get(reader, (0, 0))
-            self._sample_counts[reader] = samples, gaps + more
-            recent = self._recent_loss_rate.get(reader, 0)
-            read = count if reader == source else int(np.count_nonzero(self.reader == reader))
-            self._recent_loss_rate[reader] = max(recent, more / (read + 1))
-        self.restart(back)
-        self.restart(which(listed[wiring.far] & (self.misses > 0) & (self.reader == source)))
-        self.reader[fresh] = source
-        absent = (self.reader == source) & ~listed
+        if has_misses:
+            self._end_gaps(wiring, source, fresh, listed)
+        is_own = self.reader == source
+        self.reader[which(fresh & ~is_own)] = source
+        absent = is_own & ~listed
         if anywhere(absent):
             missed = self._left_out(wiring, absent, listed, fresh)
             now = float(np.broadcast_to(batch.time, answered.shape)[answered].max())
@@ -104,9 +96,21 @@ class Presence(PortArrays):
             # They fade with each port's own samples, since a source may be polled far more often.
             samples_ago = self.missing_for[missed] / most * _LATE
             is_new = samples_ago < _RECENT_SAMPLES
-            if len(np.unique(wiring.node_of[missed[is_new]])) >= _MANY_NODES:
+            if len(set(wiring.node_of[missed[is_new]].tolist())) >= _MANY_NODES:
                 rate = float((_DECAY ** samples_ago[is_new]).sum() / (count + is_new.sum()))
                 self._recent_loss_rate[source] = max(self._recent_loss_rate[source], rate)
+
+    def _end_gaps(self, wiring: Wiring, source: int, fresh: Bools, listed: Bools) -> None:
+        missing = which(self.misses > 0)
+        # A gap is the loss of the source that left the port out, whichever ends it.
+        for reader, more in Counter(self.reader[missing[fresh[missing]]].tolist()).items():
+            samples, gaps = self._sample_counts.get(reader, (0, 0))
+            self._sample_counts[reader] = samples, gaps + more
+            recent = self._recent_loss_rate.get(reader, 0)
+            read = int(np.count_nonzero(fresh if reader == source else self.reader == reader))
+            self._recent_loss_rate[reader] = max(recent, more / (read + 1))
+        is_shown = listed[wiring.far[missing]] & (self.reader[missing] == source)
+        self.restart(missing[listed[missing] | is_shown])
 
     def restart(self, ports: Indices) -> None:
         self.misses[ports], self.missing_for[ports] = 0, 0
@@ -152,6 +156,8 @@ class Exclusions:
     ) -> None:
         """Work out `excluded` and `ignored`. A port that another source reads is in neither."""
         given = {source.name: source.exclusions for source in sources if source.exclusions}
+        if not (given or self.in_use) and len(self.excluded) == len(wiring):
+            return
         known, self._covered = self._covered if wiring is self._wiring else {}, {}
         self._wiring, self.in_use = wiring, bool(given)
         self.excluded, self.ignored, named = np.zeros((3, len(wiring)), np.bool_)

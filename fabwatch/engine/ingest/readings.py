@@ -21,12 +21,14 @@ from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import (
+    NO_PORTS,
     Bools,
     Doubles,
     Floats,
     Indices,
     anywhere,
     has_nan,
+    is_same,
     largest,
     smallest,
     which,
@@ -64,7 +66,7 @@ class Readings(Samples):
         self.restored: list[
             tuple[int, float]
         ] = []  # The same, for isolations that have just ended.
-        self._restored_by = -np.inf
+        self._restored_by, self._working = -np.inf, self._unknown
 
     def add(self, now: float, wiring: Wiring, batches: Sequence[tuple[Batch, Selection]]) -> None:
         super().add(now, wiring, batches)
@@ -136,11 +138,13 @@ class Readings(Samples):
             unseen &= gauge.at <= time
         return unseen
 
-    def all_watched(self, now: float) -> bool:
-        """A quick check that `is_watched` holds for every port. It may give a false no."""
-        downs = self.counters.get("link_downs")
-        on_time = now - smallest(self.heard) <= GAP_INTERVALS * self._interval
-        return on_time and not (anywhere(self.ignored) or (downs and anywhere(downs.saturated)))
+    def unwatched(self, now: float) -> Indices:
+        """Return the ports for which `is_watched` does not hold."""
+        doubtful = (self.heard < now - GAP_INTERVALS * self._interval) | self.ignored
+        if downs := self.counters.get("link_downs"):
+            doubtful |= downs.saturated
+        ports = which(doubtful)
+        return ports[~self.is_watched(ports, now)] if ports.size else ports
 
     def is_watched(self, ports: Indices, now: float) -> Bools:
         """Whether these ports are being read, with a count of downs that has not stuck."""
@@ -173,18 +177,21 @@ class Readings(Samples):
         """The ports whose gauge can be believed: their links work, and they are not silent."""
         believed, at = self.working_gbps > 0, self.gauges[name].at
         if smallest(at) < (latest := largest(at)) - _STATE_MAX_AGE * self._interval:
-            believed &= latest - at <= self._max_ages()
+            believed &= latest - at <= self._max_ages(slice(None))
         return believed
 
     def current_gauges(self, now: float) -> dict[str, Floats]:
         """Return the gauges for a snapshot. The state of a port that went silent is NaN."""
         gauges = {name: self.latest(name) for name in (*self.gauges, "raw_ber")}
+        unlisted, at, old = which(self.presence.misses > 1), None, NO_PORTS  # By its source.
         for name in _STATE & self.gauges.keys():
-            if smallest(at := self.gauges[name].at) < now - _STATE_MAX_AGE * self._interval:
-                is_old = now - at > self._max_ages()  # In float32, a date is only good to 128 s.
-                gauges[name] = np.where(is_old, np.float32(np.nan), gauges[name])
-            if anywhere(unlisted := self.presence.misses > 1):  # Its source has left it out.
-                gauges[name] = np.where(unlisted, np.float32(np.nan), gauges[name])
+            if self.gauges[name].at is not at:  # Most share their times.
+                at = self.gauges[name].at
+                if (old := which(at < now - _STATE_MAX_AGE * self._interval)).size:
+                    old = old[now - at[old] > self._max_ages(old)]
+            if old.size or unlisted.size:
+                gauges[name] = values = gauges[name].copy()
+                values[old] = values[unlisted] = np.nan
         if self.down.size:
             up, down = self.gauges["up"], which(gauges["up"] == 0)
             far = self.wiring.far[down]
@@ -197,10 +204,12 @@ class Readings(Samples):
             gauges["active"] = np.where(is_dead, gauges["active"] * 0, gauges["active"])
         return gauges
 
-    def _max_ages(self) -> Floats:
+    def _max_ages(self, ports: Selection) -> Floats:
         """For how long each port's state holds. A port read only once may have a slow source."""
-        ages: Floats = np.maximum(GAP_INTERVALS * self.spacing, _STATE_MAX_AGE * self._interval)
-        once = which((self.heard_every == np.inf) & (self.heard > -np.inf))
+        ages: Floats = np.maximum(
+            GAP_INTERVALS * self.spacing[ports], _STATE_MAX_AGE * self._interval
+        )
+        once = which((self.heard_every[ports] == np.inf) & (self.heard[ports] > -np.inf))
         ages[once] = np.maximum(ages[once], self._rules.bad_readings.longest_refresh)
         return ages
 
@@ -232,7 +241,7 @@ class Readings(Samples):
     def inactive(self) -> Indices:
         """The ports that are trained but not Active, where the other end has no later news."""
         if not (active := self.gauges.get("active")):
-            return np.zeros(0, np.intp)
+            return NO_PORTS
         ports = which(~np.isnan(self.inactive_since))
         far = self.wiring.far[ports]
         overruled = (active.at[far] > active.at[ports]) & np.isnan(self.inactive_since[far])
@@ -253,7 +262,9 @@ class Readings(Samples):
             far, up = self.wiring.far[self.down], self.gauges["up"]
             really = (up.value[far] != 1) | (up.at[far] <= up.at[self.down])
             gbps[self.down[really]] = gbps[far[really]] = 0
-        return gbps
+        if not is_same(gbps, self._working):  # Others keep their work while it is one object.
+            self._working = gbps
+        return self._working
 
     @cached_property
     def _link_gbps(self) -> Floats:

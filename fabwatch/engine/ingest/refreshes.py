@@ -5,7 +5,6 @@ traffic counters stand still, and then leap. A port's period is learnt when a le
 link could carry since the last poll, or when two leaps come after equal waits.
 """
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from fabwatch.util.arrays import (
     Floats,
     Indices,
     anywhere,
-    largest,
     which,
 )
 
@@ -83,14 +81,16 @@ class Refreshes(PortArrays):
             return Dates()
         self.witness[ports], self.moved_at[ports] = kept
         known = witness[others] != MISSING
-        others, ports = others[known], ports[known]
-        time = np.broadcast_to(batch.time, witness.shape)
-        dates = self._add_others(ports, witness[others], time[others], bit_rate / bits, len(time))
+        if not (others := others[known]).size:
+            return Dates()
+        size, time = len(witness), batch.time
+        at = time[others] if isinstance(time, np.ndarray) else np.full(len(others), time)
+        dates = self._add_others(ports[known], witness[others], at, bit_rate / bits, size)
         repeats = None
         if dates.repeats is not None:
-            repeats = time.astype(np.float64)
+            repeats = np.full(size, time, np.float64)
             repeats[others] = dates.repeats
-        still, stuck = (_by_row(x, others, len(time)) for x in (dates.still, dates.stuck))
+        still, stuck = (_by_row(x, others, size) for x in (dates.still, dates.stuck))
         return Dates(repeats, dates.leapt, still, stuck)
 
     def _add_others(
@@ -177,7 +177,14 @@ def _witness(batch: Batch) -> tuple[Counts, float]:
         corrected := batch.counters.get("corrected_bits")
     ):  # It moves on idle links too.
         counters.append(corrected)
-    total = reduce(np.add, (each.raw for each in counters))
-    if len(counters) > 1 and largest(counters[0].raw) == MISSING:
-        total[reduce(np.minimum, (each.raw for each in counters)) == MISSING] = MISSING
+    first, *others = (each.raw for each in counters)
+    if not others:
+        return first, per_count
+    total = first + others[0]
+    for raw in others[1:]:
+        total += raw
+    unknown = which(first == MISSING)
+    for raw in others if unknown.size else ():
+        unknown = unknown[raw[unknown] == MISSING]
+    total[unknown] = MISSING
     return total, per_count

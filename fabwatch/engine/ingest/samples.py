@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
 from fabwatch.engine.ingest.claims.judge import Judge
 from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.claims.states import false_downs
-from fabwatch.engine.ingest.counters import CounterTrack, GaugeTiming, GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTiming, CounterTrack, GaugeTiming, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.pcie_speeds import speeds_under_load
 from fabwatch.engine.ingest.port_index import Selection, ports_at
@@ -35,6 +35,7 @@ from fabwatch.util.arrays import (
     Indices,
     anywhere,
     grown,
+    is_same,
     smallest,
     which,
 )
@@ -88,16 +89,17 @@ class Samples(PortArrays):
         self.fit(len(wiring))
         tracks: list[CounterTrack | GaugeTrack] = [*self.counters.values(), *self.gauges.values()]
         for track in tracks:
-            track.fit(self.size)
+            if track.size < self.size:
+                track.fit(self.size)
             track.begin_step()
         self._screen.begin_step(wiring, self.setting("speed_gbps"), self.counters)
         batches = [(self._screen.with_true_clock(now, wiring, x, y), y) for x, y in batches]
-        spacing = np.maximum(self.heard_every, self._interval)  # Before these batches.
+        was_every = self.heard_every.copy()
         claims = [self._add_counters(*each) for each in batches]
         is_last = any(batch.is_last or batch.source.final for batch, _ in batches)
-        doubted = list(self._judge(claims, spacing, is_last).items())
+        doubted = list(self._judge(claims, was_every, is_last).items())
         if not is_last:
-            was_away = self.heard_every > _AWAY * spacing
+            was_away = partial(self._was_away, was_every)
             patience = self._rules.bad_readings.samples
             doubted += false_downs(self, batches, was_away, patience).items()
         swept = [(batch, Sweep(rows, batch.time)) for batch, rows in batches]
@@ -108,13 +110,15 @@ class Samples(PortArrays):
         for batch, sweep in swept:
             if "up" in batch.gauges:
                 self._gauge("up").add(sweep, batch.gauges["up"])
-        self._invalidate("spacing")
+        if not is_same(was_every, self.heard_every):
+            self._invalidate("spacing")
         if self._states.changed(self.setting("up")):
             self._invalidate("not_down", "down")
         for batch, sweep in swept:
             self._add_gauges(batch, sweep)
-        for counter in filter(None, map(self.sampled, self.counters)):
-            counter.check.end_step(counter.delta)  # Now, since a checkpoint holds no gains.
+        for counter in self.counters.values():
+            if counter.sampled:
+                counter.check.end_step(counter.delta)  # Now, since a checkpoint holds no gains.
         if rx := self.sampled("rx_bytes"):
             copy_where(self.receiving, rx.delta > _KEEP_ALIVE_BYTES * rx.span, rx.span > 0)
         self.bad.end_step(now, wiring, self.spacing)
@@ -161,6 +165,7 @@ class Samples(PortArrays):
 
     def erase(self, ports: Indices) -> None:
         super().erase(ports)
+        self._invalidate("spacing")
         self.inventory.erase(ports)
         for track in (*self.counters.values(), *self.gauges.values()):
             track.erase(ports)
@@ -231,7 +236,8 @@ class Samples(PortArrays):
         answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
         sweep, fresh = Sweep(rows, batch.time, source), answered
         counters = batch.with_derived(self._rules.congestion.wait_tick)
-        for name, counter in sorted(counters.items(), key=lambda each: each[0] not in TRAFFIC):
+        for name in sorted(counters, key=TRAFFIC.__contains__, reverse=True):
+            counter = counters[name]
             if not (track := self.counters.get(name)):
                 track = self.counters[name] = self._new_counter(name)
             if name in PER_DOWN:  # Even one down is suspect beside traffic that is.
@@ -251,9 +257,9 @@ class Samples(PortArrays):
                 if fresh is not (fresh := track.add(sweep, counter)):
                     answered |= fresh
             else:
-                is_same = counter.raw == track.check.latest(track.last)[rows]
+                repeats = counter.raw == track.check.latest(track.last)[rows]
                 track.add(
-                    Sweep(rows, np.where(is_same, dates.repeats, batch.time), source), counter
+                    Sweep(rows, np.where(repeats, dates.repeats, batch.time), source), counter
                 )
                 answered |= counter.raw != MISSING
             if track.check.claims:
@@ -263,7 +269,7 @@ class Samples(PortArrays):
             return Claims(batch.source, source, claims)
         # A poll with nothing new would make the source's losses look rarer than they are.
         is_new = dates.repeats is None or anywhere(answered & (dates.repeats > self.heard[rows]))
-        self._hear(rows, batch.time if dates.repeats is None else dates.repeats, answered)
+        self._hear(sweep if dates.repeats is None else Sweep(rows, dates.repeats), answered)
         if dates.leapt is not None:
             ports, since = dates.leapt
             self.heard_every[ports] = self.heard[ports] - since
@@ -272,20 +278,31 @@ class Samples(PortArrays):
             self.presence.add(self.wiring, batch, rows, source, answered, *spacing)
         return Claims(batch.source, source, claims)
 
-    def _hear(self, rows: Selection, time: float | Doubles, answered: Bools) -> None:
-        heard, every = self.heard[rows], self.heard_every[rows]
-        apart = time - heard
-        # A second agent's reading, just after the first's, says nothing of the spacing.
-        copy_where(every, apart, answered & (apart > np.minimum(every, self._interval) / 4))
-        copy_where(heard, time, answered & (apart > 0))
+    def _hear(self, sweep: Sweep[CounterTiming], answered: Bools) -> None:
+        rows, apart = sweep.rows, sweep.since(self.heard)
+        heard, every, is_apart = self.heard[rows], self.heard_every[rows], answered
+        if not smallest(apart) > self._interval / 4:
+            # A second agent's reading, just after the first's, says nothing of the spacing.
+            is_apart = answered & (apart > np.minimum(every, self._interval) / 4)
+            answered = answered & (apart > 0)
+        copy_where(every, apart, is_apart)
+        copy_where(heard, sweep.time, answered)
         self.heard_every[rows], self.heard[rows] = every, heard
 
-    def _judge(self, claims: Sequence[Claims], spacing: Floats, is_last: bool) -> dict[int, Bools]:
+    def _was_away(self, was_every: Floats, ports: Indices) -> Bools:
+        """Whether these ports answer again after a silence, given their spacing before it."""
+        usual = np.maximum(was_every[ports], self._interval)
+        was_away: Bools = self.heard_every[ports] > _AWAY * usual
+        return was_away
+
+    def _judge(
+        self, claims: Sequence[Claims], was_every: Floats, is_last: bool
+    ) -> dict[int, Bools]:
         """Judge the step's claims. Return, by batch, the ports whose whole reading is old."""
         self.undone_resets, self.withdrawn = NO_PORTS, []
         if not is_last and not any(each.by_counter for each in claims):
             return {}
-        read_once = spacing == np.inf
+        read_once = was_every == np.inf
         limits = self.wiring.far, self._screen.bit_rate, self.spacing, self.not_down, read_once
         fabric = Fabric(self.counters, *limits, self.reset_after, self.reset_by, self.withdrawn)
         was_reset = which(self.reset_by > -np.inf)

@@ -33,11 +33,9 @@ from fabwatch.model.run import Bounce
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Doubles, Floats, Indices, largest, which
+from fabwatch.util.arrays import NO_PORTS, Doubles, Floats, Indices, largest, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR
-
-_NO_PORTS: Indices = np.zeros(0, np.intp)
 
 
 class Ingested(NamedTuple):
@@ -78,7 +76,7 @@ class IngestStage(Part):
         self._jobs = IdentityWatcher()
         self._routes: Routes | None = None  # The latest that a batch had.
         self._retired_at: float | None = None
-        self._erased = _NO_PORTS  # The next step treats these as recabled.
+        self._erased = NO_PORTS  # The next step treats these as recabled.
 
     def parts(self) -> dict[str, Part]:
         return {
@@ -230,8 +228,8 @@ class IngestStage(Part):
     def _recabled(self, old: Wiring, new: Wiring) -> Indices:
         """Return the ports that have lost their old peer, are being switched, or were erased."""
         if old is new and not (self._erased.size or self.index.switching.size):
-            return _NO_PORTS
-        ports, self._erased = np.union1d(self._erased, self.index.switching), _NO_PORTS
+            return NO_PORTS
+        ports, self._erased = np.union1d(self._erased, self.index.switching), NO_PORTS
         return np.union1d(ports, which((old.peer != NO_PEER) & (old.peer != new.peer[: len(old)])))
 
 

@@ -5,17 +5,29 @@ their arrays of times and spans, so a counter that stands still costs little mor
 A shared array is never changed: a track copies it before it writes to it.
 """
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from operator import is_
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.engine.ingest.port_index import Selection, ports_at
-from fabwatch.util.arrays import Bools, Bytes, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Bytes, Doubles, Floats, Indices, is_same, which
 
 _Timing = TypeVar("_Timing")
+
+
+class Timed(Protocol[_Timing]):
+    """A counter or a gauge."""
+
+    at: Doubles
+
+    def time(self, sweep: "Sweep[_Timing]", known: Bools) -> _Timing:
+        """Work out the track's times and spans after a sweep."""
+
+    def retime(self, timing: _Timing, ports: Indices) -> _Timing | None:
+        """Adapt the timing of a track whose `at` differs at these ports, if that is quicker."""
 
 
 class Sweep(Generic[_Timing]):
@@ -23,17 +35,20 @@ class Sweep(Generic[_Timing]):
 
     def __init__(self, rows: Selection, time: float | Doubles, source: int = 0) -> None:
         self.rows, self.time, self.source = rows, time, source
-        self._timings: list[tuple[bytes, tuple[NDArray[Any], ...], _Timing]] = []
+        self._timings: list[tuple[bytes, Doubles, tuple[NDArray[Any], ...], _Timing]] = []
 
-    def timing(
-        self, work: Callable[["Sweep[_Timing]", Bools], _Timing], known: Bools, *state: NDArray[Any]
-    ) -> _Timing:
-        """Return `work(self, known)`, or what it gave a track with the same `known` and `state`."""
-        key = known.tobytes()
-        for their_key, their_state, timing in self._timings:
-            if key == their_key and all(map(_is_same, state, their_state)):
-                return timing
-        self._timings.append((key, state, timing := work(self, known)))
+    def timing(self, track: Timed[_Timing], known: Bools, *state: NDArray[Any]) -> _Timing:
+        """Time the `known` rows of a track, unless that was done for one with the same `state`."""
+        key, at = known.tobytes(), track.at
+        for their_key, their_at, their_state, timing in self._timings:
+            if key != their_key:
+                continue
+            if all(map(is_, state, their_state)) or all(map(is_same, state, their_state)):
+                if at is their_at or not (ports := which(at != their_at)).size:
+                    return timing
+                if adapted := track.retime(timing, ports):
+                    return adapted
+        self._timings.append((key, at, state, timing := track.time(self, known)))
         return timing
 
     def since(self, at: Doubles) -> Floats:
@@ -42,23 +57,29 @@ class Sweep(Generic[_Timing]):
         return np.subtract(self.time, at, out=np.empty(len(at), np.float32))
 
     def merged(self, old: NDArray[Any], new: Any, taken: Bools, skipped: Indices) -> NDArray[Any]:
-        """Return a copy of a column, with `new` in the `taken` rows but not the `skipped` ones."""
-        rows = self.rows
-        if 2 * len(skipped) > len(taken):
-            column, some = old.copy(), which(taken)
-            column[ports_at(rows, some)] = new[some] if isinstance(new, np.ndarray) else new
-            return column
-        is_whole = isinstance(rows, slice) and len(taken) == len(old)
-        column = np.empty(len(old), old.dtype) if is_whole else old.copy()
-        column[rows] = new
+        """Return a column with `new` in the `taken` rows, and `old` in all the others.
+
+        `skipped` are the rows that are not taken. If `new` is an array, it may be written to.
+        """
+        rows, is_array = self.rows, isinstance(new, np.ndarray)
+        if 8 * len(skipped) > len(taken):
+            new, skipped, is_array = np.where(taken, new, old[rows]), skipped[:0], True
+        if not isinstance(rows, slice) or len(taken) < len(old):
+            column = old.copy()
+            column[rows] = new
+        elif is_array:
+            column = new.astype(old.dtype, copy=False)
+        else:
+            (column := np.empty(len(old), old.dtype)).fill(new)
         if skipped.size:
             ports = ports_at(rows, skipped)
             column[ports] = old[ports]
         return column
 
-
-def _is_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    return one is other or not anywhere(one != other)
+    def times(self, old: Doubles, taken: Bools, skipped: Indices) -> Doubles:
+        """Return each port's time, after the `taken` rows were read."""
+        time = self.time.astype(np.float64) if isinstance(self.time, np.ndarray) else self.time
+        return self.merged(old, time, taken, skipped)
 
 
 @lru_cache(maxsize=4)

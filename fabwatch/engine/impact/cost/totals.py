@@ -11,7 +11,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.snapshot import Tally
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Doubles, which
+from fabwatch.util.arrays import Doubles, is_in, which
 from fabwatch.util.units import HOUR, MINUTE
 
 
@@ -97,8 +97,7 @@ class RunningTotals(Part):
 
 def _share_seen(step: Step) -> float:
     wiring, readings = step.wiring, step.readings
-    if not wiring.links.size or readings.all_watched(step.now):
+    if not wiring.links.size or not (ports := step.unwatched).size:
         return float(wiring.links.size > 0)
-    watched = readings.is_watched(np.arange(len(wiring)), step.now)
-    seen = watched | watched[wiring.far] | (readings.working_gbps == 0)
-    return float(seen[wiring.links].mean())
+    unseen = is_in(wiring.far[ports], ports) & (readings.working_gbps[ports] != 0)
+    return 1 - int(np.count_nonzero(is_in(ports[unseen], wiring.links))) / wiring.links.size

@@ -205,10 +205,12 @@ class JobTimeline(Part):
 def _unseen_jobs(step: Step) -> set[PlacedJob]:
     """Return the jobs that cross a link which could go down unnoticed."""
     wiring, readings, traffic = step.wiring, step.readings, step.placement.traffic
-    if readings.all_watched(step.now) and not has_nan(readings.latest("up")):
+    if not step.unwatched.size and not has_nan(readings.latest("up")):
         return set()
     seen = _shows_downs(step)
-    unseen = ~(seen | seen[wiring.far]) & wiring.current & (readings.working_gbps > 0)
+    unseen, ports = np.zeros_like(seen), which(~seen)
+    unseen[ports] = ~seen[wiring.far[ports]] & (readings.working_gbps[ports] > 0)
+    unseen &= wiring.current
     hosts = set(wiring.node_of[unseen & wiring.on_host & ~wiring.inside_host].tolist())
     jobs = {x for host in hosts & traffic.on_host.keys() for x in traffic.on_host[host]}
     if (trunks := which(unseen & traffic.paths.is_trunk)).size:
@@ -224,8 +226,7 @@ def _shows_downs(step: Step) -> Bools:
     shows: Bools = ~np.isnan(readings.latest("up"))
     for name in readings.counters.keys() & _DOWN_COUNTERS:
         shows |= readings.counters[name].at > -np.inf
-    if not readings.all_watched(step.now):
-        shows &= readings.is_watched(np.arange(len(shows)), step.now)
+    shows[step.unwatched] = False
     return shows
 
 

@@ -1,6 +1,7 @@
 """What the rest of a link says of one reading: its other end, and its other counters."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from fabwatch.engine.ingest.claims.bounds import ALL_ONES, FULL_BYTE, PER_DOWN, 
 from fabwatch.engine.ingest.claims.check import UNLEARNT, Claim
 from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.model.batch import SourceInfo
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, is_in
 
 MANY_PORTS = 4  # When this many ports read alike at once, the source is the likelier cause.
 
@@ -54,7 +55,9 @@ class Evidence:
 
     def __init__(self, fabric: Fabric, boot_downs: int, batches: Sequence[Claims]) -> None:
         self._fabric, self._boot_downs = fabric, boot_downs
-        self.downs, self._counts_downs = self._downs_claimed(batches)
+        doubted = (name for name, x in fabric.tracks.items() if x.check.doubts.size)
+        if PER_DOWN.keys() & chain(doubted, *(x.by_counter for x in batches)):  # Else unused.
+            self.downs, self._counts_downs = self._downs_claimed(batches)
 
     def is_expected(self, name: str, ports: Indices, gain: Doubles) -> Bools:
         """Whether a sudden gain needs no second reading, as when a reboot takes a link down."""
@@ -94,8 +97,11 @@ class Evidence:
             track = fabric.tracks[other]
             # False downs may come in a row that is all false, so only the other end backs them.
             for ends in (far,) if name in PER_DOWN else (ports, far):
-                held = track.check.peek(ends)
-                backed |= held["held"] & ~np.isin(held["raw"], (FULL_BYTE, *ALL_ONES))
+                if track.check.doubts.size:
+                    held = track.check.peek(ends)
+                    backed |= (
+                        held["held"] & ~is_in(held["raw"], ALL_ONES) & (held["raw"] != FULL_BYTE)
+                    )
             if other in PHYSICAL:
                 # Healthy links have stray errors too, but hardly ever in a burst's numbers.
                 stray = track.check.bound.floor * (name in PER_DOWN and other != "link_recoveries")

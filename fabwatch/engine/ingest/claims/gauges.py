@@ -12,13 +12,21 @@ from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.model.catalogue import split_lane
 from fabwatch.model.topology import Medium
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Floats, Indices, largest, smallest, which
+from fabwatch.util.arrays import (
+    NO_PORTS,
+    Bools,
+    Floats,
+    Indices,
+    anywhere,
+    largest,
+    smallest,
+    which,
+)
 
 DARK_DBM = -30.0
 
 _LIGHT = ("rx_power_dbm", "tx_power_dbm")
 
-_NONE: Indices = np.zeros(0, np.intp)
 _RANGES = {
     "raw_ber": (0, 0.5),  # A coin toss does no worse.
     "effective_ber": (0, 0.5),
@@ -52,7 +60,7 @@ def false_rows(
 ) -> Indices:
     """Return the rows where a gauge is out of range, or shows no signal on a link that works."""
     if not (limits := _range_of(name, max_celsius)):
-        return _NONE
+        return NO_PORTS
     false = _outside(values, *limits)
     value, lane = split_lane(name)
     if value in _LIGHT and not smallest(values) > DARK_DBM:
@@ -74,8 +82,9 @@ def _works(known: Known, ports: Indices, lane: int | None) -> Bools:
     works: Bools = (latest("up")[ports] == 1) & (lane is None)
     for name in counters.keys() & ("tx_bytes", "rx_bytes"):
         works |= counters[name].delta[ports] > 0
-    for ends in (ports, known.wiring.far[ports]):
-        lanes = np.nan_to_num(latest("expected_lanes")[ends], nan=_USUAL_LANES)
+    for ends in (ports, known.wiring.far[ports]) if anywhere(works) else ():
+        lanes = latest("expected_lanes")[ends]
+        lanes[np.isnan(lanes)] = _USUAL_LANES
         gbps = np.fmax(latest("expected_speed_gbps")[ends], known.wiring.planned_gbps[ends])
         speed = latest("speed_gbps")[ends]
         works &= (latest("up")[ends] != 0) & ~(speed < gbps)
@@ -93,5 +102,5 @@ def _range_of(name: str, max_celsius: float) -> tuple[float, float] | None:
 
 def _outside(values: Floats, low: float, high: float) -> Indices:
     if largest(values) <= high and (low == -np.inf or smallest(values) >= low):
-        return _NONE
+        return NO_PORTS
     return which((values < low) | (values > high))

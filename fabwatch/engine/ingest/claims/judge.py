@@ -22,7 +22,7 @@ from fabwatch.engine.ingest.claims.resets import RETURNS_WITHIN_SAMPLES, Resets,
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, WRAP, CounterTrack, part_of
 from fabwatch.model.batch import Counter, SourceInfo
 from fabwatch.model.rules import Rules
-from fabwatch.util.arrays import Bools, Counts, anywhere, which
+from fabwatch.util.arrays import Bools, Counts, anywhere, is_in, largest, which
 
 _SMALL_COUNT = 1000
 
@@ -41,8 +41,9 @@ class Judge:
         """Count what is true in one batch. Return the ports whose whole reading is old."""
         traffic = Traffic(len(self._fabric.far))
         for name, claim in claims.by_counter.items():
-            before = self._fabric.tracks[name].check.peek(claim.ports)["before"]
-            traffic.ones[claim.ports[self._is_sentinel(name, claim, before)]] = True
+            if anywhere(is_in(claim.counter.raw, ALL_ONES)):
+                before = self._fabric.tracks[name].check.peek(claim.ports)["before"]
+                traffic.ones[claim.ports[self._is_sentinel(name, claim, before)]] = True
         for name in sorted(claims.by_counter, key=lambda x: (x not in TRAFFIC, x not in PER_DOWN)):
             self._judge(name, claims, traffic)
         return traffic.old
@@ -51,7 +52,7 @@ class Judge:
         """Note which held gains the rest of the step backs. At the end of the input, none waits."""
         for name, track in self._fabric.tracks.items():
             doubts = track.check.doubts
-            if not (held := which(doubts["held"])).size:
+            if not doubts.size or not (held := which(doubts["held"])).size:
                 continue
             if name in PHYSICAL:
                 doubts["backed"][held] |= self._evidence.is_backed(name, doubts["port"][held])
@@ -80,11 +81,13 @@ class Judge:
         is_new &= track.owner[claim.ports] == claims.owner
         if name in TRAFFIC:
             traffic.old[claim.ports[~is_new & _is_old(track, doubts)]] = True
-        if (rows := which(is_new)).size:
+        if (rows := which(is_new)).size == len(doubts):
+            doubts = self._decide(name, claims.source, claim, doubts, traffic)
+        elif rows.size:
             counter, _ = part_of(claim.counter, 0, rows)
             new = Claim(claim.ports[rows], counter, claim.at[rows])
             doubts[rows] = self._decide(name, claims.source, new, doubts[rows], traffic)
-        track.check.put(doubts[(doubts["strikes"] > 0) | (doubts["before"] > 0)])
+        track.check.put(doubts.compress(np.logical_or(doubts["strikes"], doubts["before"])))
 
     def _decide(
         self, name: str, source: SourceInfo, claim: Claim, doubts: Doubts, traffic: Traffic
@@ -95,92 +98,114 @@ class Judge:
         check, is_traffic, stuck = track.check, name in TRAFFIC, raw == counter.ceiling
 
         def blame(reason: BadReason, rows: Bools) -> None:
-            if check.bound.is_busy:  # After a true clear, a small count soon passes its old value.
-                rows = rows & (np.maximum(raw, track.last[ports]) > _SMALL_COUNT)
-            self._bad.add(source.name, reason, name, ports[rows])
+            if anywhere(rows):
+                if (
+                    check.bound.is_busy
+                ):  # After a true clear, a small count soon passes its old value.
+                    rows = rows & (np.maximum(raw, track.last[ports]) > _SMALL_COUNT)
+                self._bad.add(source.name, reason, name, ports[rows])
 
         # Readings that say nothing.
         last, ones = track.last[ports], self._is_sentinel(name, claim, doubts["before"])
         blame(BadReason.SENTINEL, ones)
-        skipped = ones | (traffic.ones[ports] & stuck & (raw != last))
-        if not is_traffic:
-            skipped |= traffic.old[ports] & (raw < last)
+        none = np.zeros(len(ports), np.bool_)  # Most readings need few of the tests below.
+        skipped = ones | (traffic.ones[ports] & stuck & (raw != last)) if anywhere(stuck) else ones
+        if not is_traffic and anywhere(is_old := traffic.old[ports]):
+            skipped = skipped | (is_old & (raw < last))
 
         # What these readings show of the earlier ones that are in doubt.
-        back = self._resets.has_returned(name, claim, doubts, traffic) & ~skipped
-        blame(BadReason.ZERO, back & (last == 0))
-        blame(BadReason.OLD, back)
-        self._resets.undo(name, doubts, back)
-        held = doubts["held"] & ~skipped
-        blame(BadReason.SPIKE, held & (raw < doubts["raw"]) & (raw >= last))
-        waits, released = self._confirm(name, claim, doubts, held & (raw >= doubts["raw"]))
-        skipped |= waits
-        stays, settled = self._settle(name, claim, doubts, skipped)
+        back = released = stays = settled = none
+        if largest(doubts["before"]):
+            back = self._resets.has_returned(name, claim, doubts, traffic) & ~skipped
+        if anywhere(back):
+            blame(BadReason.ZERO, back & (last == 0))
+            blame(BadReason.OLD, back)
+            self._resets.undo(name, doubts, back)
+        if anywhere(held := doubts["held"] & ~skipped):
+            agree = held & (raw >= doubts["raw"])
+            blame(BadReason.SPIKE, (held ^ agree) & (raw >= last))
+            waits, released = self._confirm(name, claim, doubts, agree)
+            skipped = skipped | waits
+        if largest(doubts["strikes"]):
+            stays, settled = self._settle(name, claim, doubts, skipped)
 
         # What they are themselves.
-        last, since = track.last[ports], track.at[ports]
-        wrapped = (raw > 0) & (raw < last) & (last < WRAP) & (raw + WRAP - last < WRAP // 4)
-        wrapped &= ~traffic.fallen[ports] & ~track.saturated[ports] & ~skipped
-        fell, span = (raw < last) & ~wrapped & ~skipped, at - since
-        gained = np.where(wrapped, raw + WRAP - last, np.maximum(raw, last) - last)
+        last, since, is_read = track.last[ports], track.at[ports], ~skipped
+        gained, span, wrapped, fell = raw - last, at - since, none, none
+        if anywhere(is_lower := raw < last):
+            wrapped = is_lower & (raw > 0) & (last < WRAP) & (gained + WRAP < WRAP // 4)
+            wrapped &= ~traffic.fallen[ports] & ~track.saturated[ports] & is_read
+            fell = is_lower & ~wrapped & is_read
+            gained = np.where(wrapped, gained + WRAP, gained * ~is_lower)
         gain, possible = gained * scale, check.possible(span, fabric.bit_rate[ports])
-        is_gap = span > GAP_INTERVALS * fabric.spacing[ports]
-        old = fell & ((raw > last // 2) | (raw * scale > possible)) & (~is_gap | stays)
-        old &= ~traffic.fallen[ports] & (not source.final)
-        impossible = ~skipped & ((gain > possible) | (stays & ~settled & (raw > last)))
-        blame(BadReason.OLD, old)
+        impossible, old, reset = is_read & (gain > possible), none, none
+        if anywhere(stays):
+            impossible |= stays & ~settled & (raw > last)
+        if anywhere(fell):
+            is_gap = span > GAP_INTERVALS * fabric.spacing[ports]
+            old = fell & ((raw > last // 2) | (raw * scale > possible)) & (~is_gap | stays)
+            old &= ~traffic.fallen[ports] & (not source.final)
+            blame(BadReason.OLD, old)
+            reset = fell & ~old
+            remember(doubts, reset, last, since)
+            self._resets.record(name, ports[reset], since[reset], at[reset])
         blame(BadReason.IMPOSSIBLE, impossible)
-        reset = fell & ~old
-        remember(doubts, reset, last, since)
-        self._resets.record(name, ports[reset], since[reset], at[reset])
         # Zeros that end with a leap in traffic were not true, even if they came first of all.
-        is_first = (last == 0) & (raw > 0) & ~back & ~skipped
-        if name in PER_DOWN:  # Nor were first or widespread ones that end with unseen downs.
-            unseen = is_first & self._evidence.is_denied(name, ports, gain, 1)
-            is_new = fabric.read_once[ports[unseen]] & (not source.final)
-            traffic.back[ports[unseen]] |= is_new | (np.count_nonzero(unseen) >= MANY_PORTS)
-        is_first &= impossible if is_traffic else traffic.back[ports]
-        track.rebase(ports[is_first], raw[is_first], at[is_first])
-        has_fallen = doubts["before"] > 0
-        counts_on = has_fallen & (gained > 0) & ~settled & ~skipped & ~impossible
-        withheld = (
-            has_fallen & (raw == last) & self._resets.is_withheld(name, ports, doubts, traffic)
-        )
-        if check.bound.never_rests:
-            withheld |= has_fallen & (raw == last) & check.usually_moves(ports)
+        if anywhere(is_first := last == 0):
+            is_first &= (raw > 0) & ~back & is_read
+            if name in PER_DOWN:  # Nor were first or widespread ones that end with unseen downs.
+                unseen = is_first & self._evidence.is_denied(name, ports, gain, 1)
+                is_new = fabric.read_once[ports[unseen]] & (not source.final)
+                traffic.back[ports[unseen]] |= is_new | (np.count_nonzero(unseen) >= MANY_PORTS)
+            is_first &= impossible if is_traffic else traffic.back[ports]
+            track.rebase(ports[is_first], raw[is_first], at[is_first])
+        counts_on = withheld = none
+        if anywhere(has_fallen := doubts["before"] > 0):
+            counts_on = has_fallen & (gained > 0) & ~settled & is_read & ~impossible
+            withheld = self._resets.is_withheld(name, ports, doubts, traffic)
+            if check.bound.never_rests:
+                withheld |= check.usually_moves(ports)
+            withheld &= has_fallen & (raw == last)
+            if is_traffic:
+                traffic.restarted[ports[counts_on]] = True
+            doubts["before"][(traffic.restarted[ports] | counts_on) & ~reset] = 0
         if is_traffic:
             traffic.old[ports[old & ~self._evidence.has_counted_on(ports, at)]] = True
             traffic.leapt[ports[impossible]] = True
             traffic.fallen[ports[has_fallen & ~old]] = True
-            traffic.restarted[ports[counts_on]] = True
             traffic.back[ports[back | is_first]] = traffic.withheld[ports[withheld]] = True
-        doubts["before"][(traffic.restarted[ports] | counts_on) & ~reset] = 0
 
         refused = (skipped | old | impossible | withheld) & ~is_first
-        believed = ~refused & ~is_first
-        sudden = check.is_unusual(ports, gained, span, scale)
-        if name in PER_DOWN and anywhere(traffic.leapt):
+        believed = ~(refused | is_first)
+        sudden = none if source.final else check.is_unusual(ports, gained, span, scale)
+        if name in PER_DOWN and anywhere(traffic.leapt) and not source.final:
             # The other end proves nothing if the whole batch may be from another time.
             sudden |= traffic.leapt[ports] & (gained > 0)
-        else:
+        elif anywhere(sudden):
             sudden &= ~self._evidence.is_expected(name, ports, gain)
-        sudden &= believed & ~wrapped & (not source.final)
-        # A gain that has just been confirmed keeps its own time, unless this reading adds to it.
-        rows = which(believed & ~sudden & ~(released & (gained == 0) & ~stuck))
-        track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
-        check.learn(ports[rows], gained[rows])
+        sudden = sudden & believed & ~wrapped
+        believed ^= sudden
+        if anywhere(released):
+            # A gain that has just been confirmed keeps its own time, unless this one adds to it.
+            believed &= ~released | (gained > 0) | stuck
+        if (rows := which(believed)).size:
+            track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
+            check.learn(ports[rows], gained[rows])
 
-        kept = skipped & doubts["held"] & (ones | (raw >= doubts["raw"]))
-        strikes = np.where(settled, 1, np.minimum(doubts["strikes"], 254) + 1)
-        doubts["strikes"], doubts["held"] = np.where(refused | sudden, strikes, 0), sudden | kept
-        doubts["raw"][~kept], doubts["at"][~kept] = raw[~kept], at[~kept]
+        if anywhere(kept := skipped & doubts["held"]):
+            kept &= ones | (raw >= doubts["raw"])
+            raw, at = np.where(kept, doubts["raw"], raw), np.where(kept, doubts["at"], at)
+        strikes = np.minimum(doubts["strikes"], 254) + 1
+        strikes[settled] = 1
+        doubts["strikes"], doubts["held"] = strikes * (refused | sudden), sudden | kept
+        doubts["raw"], doubts["at"] = raw, at
         doubts["backed"] &= kept
         return doubts
 
     def _is_sentinel(self, name: str, claim: Claim, before: Counts) -> Bools:
         track, (ports, counter, at) = self._fabric.tracks[name], claim
-        ones: Bools = np.isin(counter.raw, ALL_ONES) & (counter.raw != counter.ceiling)
-        if anywhere(ones):
+        if anywhere(ones := is_in(counter.raw, ALL_ONES)):
+            ones &= counter.raw != counter.ceiling
             gained, span = counter.raw - track.last[ports], at - track.at[ports]
             ones &= track.check.is_unusual(ports, gained, span, counter.scale) | (
                 before > counter.raw
@@ -197,7 +222,7 @@ class Judge:
         stays = (doubts["strikes"] > 0) & ~doubts["held"] & ~skipped & (raw >= previous)
         # All ones is no level, unless the counter stood there and now counts on from it.
         has_stood = (doubts["strikes"] >= self._rule.samples) & (raw - previous < previous // 2)
-        stays &= ((previous > last) | (raw < last)) & (has_stood | ~np.isin(previous, ALL_ONES))
+        stays &= ((previous > last) | (raw < last)) & (has_stood | ~is_in(previous, ALL_ONES))
         moves_on = (raw > previous) & (previous > last)
         settled = stays & (moves_on | (doubts["strikes"] >= self._rule.samples - 1))
         if name in TRAFFIC:
@@ -220,12 +245,14 @@ class Judge:
             return agree, agree
         track, (ports, counter, _) = self._fabric.tracks[name], claim
         gained = doubts["raw"] - track.last[ports]
-        most = self._rules.node_down.boot_downs
-        waits = self._evidence.is_denied(name, ports, gained.astype(np.float64), most)
         if name in PHYSICAL and name not in PER_DOWN:  # A full counter is also all ones.
             waits = (doubts["raw"] == counter.ceiling) & (doubts["raw"] >= FULL_BYTE)
-        waits &= agree & ~doubts["backed"]
-        waits &= (counter.raw == doubts["raw"]) & (doubts["strikes"] < self._rule.samples)
+        else:
+            most = self._rules.node_down.boot_downs
+            waits = self._evidence.is_denied(name, ports, gained.astype(np.float64), most)
+        if anywhere(waits):
+            waits &= agree & ~doubts["backed"]
+            waits &= (counter.raw == doubts["raw"]) & (doubts["strikes"] < self._rule.samples)
         if anywhere(waits):
             waits[waits] = ~self._evidence.is_backed(name, ports[waits])
         released = agree & ~waits

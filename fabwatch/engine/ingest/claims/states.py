@@ -1,6 +1,6 @@
 """Finds the ports that read as down while their counters, or the other end's, say otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,15 +12,20 @@ from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 
 
 def false_downs(
-    known: Known, batches: Sequence[tuple[Batch, Selection]], was_away: Bools, patience: int
+    known: Known,
+    batches: Sequence[tuple[Batch, Selection]],
+    was_away: Callable[[Indices], Bools],
+    patience: int,
 ) -> dict[int, Bools]:
     """Return, by batch, the ports that have newly read as down and are not believed."""
-    # A node that answers again after a silence may really have restarted.
-    was_up, far = known.latest("up"), known.wiring.far
-    doubted = (was_up == 1) & ~was_away
-    states = {row: x.gauges["up"] for row, (x, _) in enumerate(batches) if "up" in x.gauges}
-    fell = {row: which((up == 0) & doubted[batches[row][1]]) for row, up in states.items()}
-    if not any(each.size for each in fell.values()):
+    was_up, far, fell = known.latest("up"), known.wiring.far, {}
+    for row, (batch, selection) in enumerate(batches):
+        if "up" not in batch.gauges or not (rows := which(batch.gauges["up"] == 0)).size:
+            continue
+        if (rows := rows[was_up[ports_at(selection, rows)] == 1]).size:
+            # A node that answers again after a silence may really have restarted.
+            fell[row] = rows[~was_away(ports_at(selection, rows))]
+    if not fell:
         return {}
     is_down, is_blank, found = was_up == 0, np.zeros(len(far), np.bool_), {}
     for row, rows in fell.items():

@@ -11,6 +11,7 @@ import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import copy_where
+from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.run import Bounce
 from fabwatch.model.state_codec import StateCodec
@@ -76,9 +77,9 @@ class LinkState(PortArrays):
         # An XDR cable's planes count their own downs, as lanes.
         for name in (x for x in readings.counters if x.startswith("link_downs")):
             if downs := readings.sampled(name):
-                observations += _counted(name, readings, downs.delta)
-        if readings.sampled("link_transitions"):
-            observations += _counted("link_transitions", readings, self._downs_among(readings))
+                observations += _counted(name, downs, downs.delta)
+        if track := readings.sampled("link_transitions"):
+            observations += _counted("link_transitions", track, self._downs_among(readings))
         self._find_down_links(now, readings)
         return observations
 
@@ -145,12 +146,15 @@ class LinkState(PortArrays):
     def _downs_among(self, readings: Readings) -> Floats:
         """Count the downs among transitions, which alternate between down and up."""
         track = readings.counters["link_transitions"]
-        downs: Floats = np.floor((track.delta + ~self.between_transitions) / 2)
-        self.between_transitions ^= track.delta % 2 == 1
+        downs, ports = np.zeros(self.size, np.float32), track.moved
+        downs[ports] = (track.delta[ports] + ~self.between_transitions[ports]) // 2
+        self.between_transitions[ports] ^= track.delta[ports] % 2 == 1
         # State and counters are read at different moments: trust the state once both are steady.
-        calm = (track.delta == 0) & (self.changed_at < track.at - track.span)
-        calm &= ~np.isnan(readings.latest("up"))
-        self.between_transitions[calm] = ~np.isnan(self.down_since[calm])
+        is_down = ~np.isnan(self.down_since)
+        if (ports := which(self.between_transitions != is_down)).size:
+            calm = self.changed_at[ports] < track.at[ports] - track.span[ports]
+            calm &= (track.delta[ports] == 0) & ~np.isnan(readings.latest("up")[ports])
+            self.between_transitions[ports[calm]] = is_down[ports[calm]]
         return downs
 
     def _find_down_links(self, now: float, readings: Readings) -> None:
@@ -186,9 +190,8 @@ class LinkState(PortArrays):
             found[link] = Downtime(min(start, other.since), max(last, other.seen))
 
 
-def _counted(name: str, readings: Readings, downs: Floats) -> Iterator[DownObservation]:
-    track = readings.counters[name]
-    for port in which(downs > 0).tolist():
+def _counted(name: str, track: CounterTrack, downs: Floats) -> Iterator[DownObservation]:
+    for port in (x for x in track.moved.tolist() if downs.item(x) > 0):
         at = float(track.at[port])
         yield DownObservation(port, name, at - float(track.span[port]), at, int(downs[port]))
 

@@ -22,7 +22,7 @@ from fabwatch.model.finding import Outage
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Doubles, Indices, which
+from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import HOUR
 
 _MAX_DATED = 4  # A late line is tried on this many of a link's latest downs.
@@ -146,9 +146,9 @@ class LinkDownLog(PortArrays):
 
     def _follow_spacing(self, readings: Readings) -> None:
         """Let downs be as far apart as a slow source's readings, and still come together."""
-        links = np.array([event.link for event in self._recent], np.intp)
-        spacing = np.minimum(readings.spacing[links], readings.spacing[readings.wiring.far[links]])
-        slowest = min(spacing.max(initial=0), self._rules.bad_readings.longest_refresh)
+        spacing, far = readings.spacing.item, readings.wiring.far.item
+        each = (min(spacing(x.link), spacing(far(x.link))) for x in self._recent)
+        slowest = min(max(each, default=0), self._rules.bad_readings.longest_refresh)
         self._together = self.restarts.together = max(self._soonest, 1.25 * float(slowest))
 
     def _is_repeat(
@@ -275,7 +275,7 @@ class LinkDownLog(PortArrays):
         if lost.size:
             self.disturbed_at[lost] = self.disturbed_at[far[lost]] = now
         if recoveries := readings.sampled("link_recoveries"):
-            lost = np.concatenate([lost, which(recoveries.delta > 0)])
+            lost = np.concatenate([lost, recoveries.moved])
         self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
 
     def _prune(self, now: float, rules: LinkRules) -> None:
