@@ -6,15 +6,15 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fabwatch.model.incident import IncidentJson
 from fabwatch.report.text import Line, incident_lines
 from fabwatch.util.errors import InputError
 from fabwatch.util.units import printable
+
+if TYPE_CHECKING:  # rich is slow to import, and JSON does not need it.
+    from rich.text import Text
 
 _Item = TypeVar("_Item")
 
@@ -30,6 +30,9 @@ def say(text: str = "", style: str = "") -> None:
 
 def show(lines: Iterable[Line]) -> None:
     """Print lines, wrapped between words on a terminal, and whole in a pipe, for grep."""
+    from rich.console import Console
+    from rich.text import Text
+
     console = Console(soft_wrap=True)
     width = console.width if sys.stdout.isatty() else 0
     with console.capture() as styled:
@@ -39,7 +42,9 @@ def show(lines: Iterable[Line]) -> None:
     print(text, end="", flush=True)
 
 
-def wrapped(line: Line, width: int) -> list[Text]:
+def wrapped(line: Line, width: int) -> "list[Text]":
+    from rich.text import Text
+
     lead, text = printable(line.lead), printable(line.text)
     room, parts = width - len(lead), [text]
     if _MIN_WRAP_WIDTH <= room < len(text) and not line.is_command:
@@ -103,6 +108,7 @@ def with_progress(items: Iterable[_Item], label: str, total: float) -> Iterator[
     """Show a progress bar while iterating, if stderr is a terminal."""
     if not sys.stderr.isatty():
         return iter(items)
+    from rich.console import Console
     from rich.progress import track
 
     return iter(track(items, label, total=total, console=Console(stderr=True), transient=True))
@@ -114,6 +120,7 @@ def working(label: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
+    from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
     columns = SpinnerColumn("line"), label, TimeElapsedColumn()

@@ -36,7 +36,7 @@ PROMPT = (
 _PROMPT = re.compile(rf"^(?:{PROMPT}|(?:\(\S+\) )?[#$])(?: .*)?$", re.MULTILINE)
 
 
-def text_stream(stream: IO[bytes], start: bytes) -> IO[str]:
+def text_stream(stream: IO[bytes], start: bytes) -> io.TextIOWrapper:
     """Open a byte stream as UTF-8 or UTF-16 text, judging by the bytes at its `start`."""
     return io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace", newline="\n")
 

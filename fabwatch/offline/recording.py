@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fabwatch.config.fabric import FabricConfig
 from fabwatch.engine.detectors.link_down import Missing, VanishedDetector
@@ -10,18 +10,15 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.plan_names import as_reported
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Port
-from fabwatch.offline.captures.identity import read_plan
-from fabwatch.offline.captures.input_files import read_input_files
-from fabwatch.offline.captures.series import CaptureSeries, arrange
 from fabwatch.offline.coverage import Coverage
-from fabwatch.offline.logs.clocks import dated
-from fabwatch.offline.logs.saved import SavedLogs, arrange_logs
-from fabwatch.offline.logs.steps import LogSteps, Steps
-from fabwatch.offline.replay import Replay, open_replay
+from fabwatch.offline.replay import Replay, Steps, open_replay
 from fabwatch.offline.spool import is_trace
 from fabwatch.runtime import files
 from fabwatch.util.hostnames import short_host
 from fabwatch.util.units import list_some
+
+if TYPE_CHECKING:
+    from fabwatch.offline.logs.saved import SavedLogs
 
 
 class Recording(NamedTuple):
@@ -30,7 +27,7 @@ class Recording(NamedTuple):
     warnings: list[str]
     engine: Engine
     coverage: Coverage  # The engine fills it in as it runs.
-    logs: SavedLogs | None = None
+    logs: "SavedLogs | None" = None
 
 
 def load_recording(
@@ -46,6 +43,14 @@ def load_recording(
     if all(map(is_trace, paths)):
         replay = open_replay(list(dict.fromkeys(paths)), warnings.append)
         return with_inputs(config, replay, warnings, topology, jobs, pace, routes)
+    # The readers of every other format are slow to import.
+    from fabwatch.offline.captures.identity import read_plan
+    from fabwatch.offline.captures.input_files import read_input_files
+    from fabwatch.offline.captures.series import CaptureSeries, arrange
+    from fabwatch.offline.logs.clocks import dated
+    from fabwatch.offline.logs.saved import arrange_logs
+    from fabwatch.offline.logs.steps import LogSteps
+
     namer = config.namer(lambda _: None)  # Its warnings come with the topology's.
     own = config.log_shape, config.cable_list
     given = read_input_files(paths, namer, warnings.append, *own)
@@ -66,8 +71,10 @@ def load_recording(
         series = CaptureSeries(moments, traced, warnings.append)
         recording, cabling = with_inputs(config, series, *rest, series.missing_at), [series.first]
         series.plan = recording.inputs.plan and as_reported(recording.inputs.plan, series.ports)
+    elif traced:
+        recording = with_inputs(config, traced, *rest)
     else:
-        recording = with_inputs(config, traced or LogSteps(dated(given.logs)), *rest)
+        recording = with_inputs(config, LogSteps(dated(given.logs)), *rest, has_ports=False)
     if not given.logs:
         return recording
     counted = recording.replay if traced or given.snapshots else None
@@ -84,6 +91,7 @@ def with_inputs(
     pace: Path | None = None,
     routes: Path | None = None,
     missing_at: Callable[[float], Sequence[Missing]] | None = None,
+    has_ports: bool = True,
 ) -> Recording:
     """Load the other inputs, and build the engine. Only saved output has `missing_at`."""
     topology = topology or config.topology
@@ -100,7 +108,7 @@ def with_inputs(
         routes=files.load_routes(routes) if routes else None,
         hosts=files.load_hosts(config.hosts, lambda _: None) if config.hosts else None,
     )
-    if not isinstance(replay, LogSteps):
+    if has_ports:
         warnings += _mismatches(replay.ports, inputs, replay.start, replay.end)
     is_final = bool(missing_at) or (isinstance(replay, Replay) and replay.is_one_sweep)
     rules, coverage = config.rules, Coverage(config.rules, is_final)

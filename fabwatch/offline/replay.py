@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,6 +28,17 @@ _SOURCE = SourceInfo("trace")
 
 # Value names, each with the rows that hold it.
 _Held = dict[str, Bools | slice]
+
+
+class Steps(Protocol):
+    """Recorded data, as the steps that a daemon would have taken."""
+
+    ports: tuple[Port, ...]
+    start: float
+    end: float
+    interval: float
+
+    def steps(self) -> Iterator[tuple[float, list[Batch]]]: ...
 
 
 def open_replay(paths: Sequence[Path], warn: Warn, more: Sequence[Trace] = ()) -> "Replay":
@@ -163,9 +174,12 @@ class Spacings:
             for name in names:
                 self._last[name][ports] = ends
         spacing = part.time - previous
-        spacing = spacing[(spacing > 1e-6) & np.isfinite(spacing)]
+        spacing, counts = np.unique(
+            spacing[(spacing > 1e-6) & (spacing < np.inf)], return_counts=True
+        )
         scale = 10 ** (_DIGITS - np.ceil(np.log10(spacing)))
-        values, counts = np.unique(np.round(spacing * scale) / scale, return_counts=True)
+        values, firsts = np.unique(np.round(spacing * scale) / scale, return_index=True)
+        counts = np.add.reduceat(counts, firsts)
         self._counts.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
     def median(self) -> float | None:

@@ -9,9 +9,8 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.offline.analysis import Analysis, AnalysisJson, run_analysis
-from fabwatch.offline.logs.report import with_logs
-from fabwatch.offline.logs.steps import Steps
 from fabwatch.offline.recording import Recording
+from fabwatch.offline.replay import Steps
 from fabwatch.offline.verdict import UNJUDGED
 
 
@@ -33,9 +32,12 @@ def analyze_recording(
     more = () if logs and logs.are_alone else analysis.warnings()
     verdict = analysis.verdict(coverage, warnings)
     report = cast(AnalysisJson, {**analysis.to_json(), "warnings": [*warnings, *more], **verdict})
+    if not logs:
+        return report, analysis
+    from fabwatch.offline.logs.report import with_logs  # A trace alone needs no reader of logs.
 
     def run_apart(own: Steps) -> Analysis:
         fresh = Engine(config.rules, own.interval, config.fabric)
         return run_analysis(config.rules, fresh, own.steps(), replace(inputs, jobs=None, paces=()))
 
-    return with_logs(report, logs, analysis, run_apart) if logs else report, analysis
+    return with_logs(report, logs, analysis, run_apart), analysis

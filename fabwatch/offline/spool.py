@@ -35,7 +35,7 @@ class Spool:
     """Holds trace parts in memory, and then in a private temporary file."""
 
     def __init__(self) -> None:
-        import pyarrow as pa  # This and pandas are slow to import, and logs need neither.
+        import pyarrow as pa  # It is slow to import, and logs do not need it.
 
         self._codec = pa.Codec("lz4_raw")
         # /tmp is often held in memory.

@@ -1,6 +1,7 @@
 """Converts between NumPy and Arrow through their buffers.
 
-Arrow's own conversions import pandas, which would make a small daemon a quarter larger.
+Arrow's own conversions import pandas, which would make a small daemon a quarter larger, and
+add a quarter of a second to a command.
 """
 
 from collections.abc import Iterable
@@ -28,14 +29,27 @@ def to_arrow(values: NDArray[Any], missing: Bools | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
 
 
+def combined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def to_numpy(column: pa.Array | pa.ChunkedArray, dtype: type) -> NDArray[Any]:
     """Convert a column whose buffer has that `dtype`. Null becomes NaN."""
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if not len(array := combined(column)):
+        return np.zeros(0, dtype)
     valid, data = array.buffers()
     if dtype is np.bool_:
         return _flags(data, array)
     values: NDArray[Any] = np.frombuffer(data, dtype, array.offset + len(array))[array.offset :]
     return np.where(_flags(valid, array), values, np.nan) if array.null_count else values
+
+
+def with_nulls(column: pa.Array, where: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc  # A daemon that reads no table does without it.
+
+    return pc.if_else(where, pa.nulls(1, column.type)[0], column)
 
 
 def texts(values: Iterable[str | None], large: bool = False) -> pa.Array:

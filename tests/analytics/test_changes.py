@@ -234,5 +234,6 @@ def test_the_worker_reads_a_database_that_a_full_disk_left_in_memory(tmp_path):
 
 
 def test_neither_the_commands_nor_the_server_import_pandas():
-    program = "import sys, fabwatch.cli.app, fabwatch.daemon.app; sys.exit('pandas' in sys.modules)"
+    program = "import sys, fabwatch.cli.app, fabwatch.daemon.app; fabwatch.cli.app.build_app();"
+    program += "sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

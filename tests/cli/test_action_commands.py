@@ -15,7 +15,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fabwatch.cli import actions as commands
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.cli.client import Client
 from fabwatch.cli.status import _fetch, _frame
 from fabwatch.cli.terminal import wrapped
@@ -82,7 +82,7 @@ class Served(Stage):
         return ["--url", self.url, "--token-file", str(self.folder / user)]
 
     def run(self, *arguments, user="ana", stdin=""):
-        result = CliRunner().invoke(app, [*arguments, *self.options(user)], input=stdin)
+        result = CliRunner().invoke(build_app(), [*arguments, *self.options(user)], input=stdin)
         if isinstance(error := result.exception, FabwatchError):  # As `main` reports it.
             return Result(error.exit_code, result.stdout, f"{result.stderr}{error}")
         assert result.exception is None, result.output
@@ -210,7 +210,9 @@ def test_an_answer_that_times_out_may_have_been_done(served, monkeypatch):
 
 def test_so_may_one_whose_daemon_dies_or_whose_proxy_gives_up():
     def drain(url):
-        return str(CliRunner().invoke(app, ["drain", "h1", "--yes", "--url", url]).exception)
+        return str(
+            CliRunner().invoke(build_app(), ["drain", "h1", "--yes", "--url", url]).exception
+        )
 
     with socket.create_server(("127.0.0.1", 0)) as dying:
         threading.Thread(target=lambda: dying.accept()[0].close(), daemon=True).start()

@@ -5,7 +5,7 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
 from fabwatch.util.errors import FabwatchError, InputError
@@ -31,7 +31,7 @@ def health(url, **options):
 @pytest.mark.parametrize("command", ["status", "link l0:1", "job 42", "report", "what-if s1"])
 def test_a_command_that_reads_takes_a_token_file(stage, folder, command):
     arguments = [*command.split(), "--url", stage.url, "--token-file", str(folder / "token")]
-    assert CliRunner().invoke(app, arguments, catch_exceptions=False).exit_code == 0
+    assert CliRunner().invoke(build_app(), arguments, catch_exceptions=False).exit_code == 0
 
 
 def test_so_does_check(stage, folder):

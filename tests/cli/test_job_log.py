@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.model.address_table import parse_ip
 from fabwatch.model.job import Outcome
 from fabwatch.model.topology import HostEntry, HostsTable
@@ -60,7 +60,7 @@ def ask(tmp_path):
                     rig.jobs = (replace(JOB, end=rig.now + 1, outcome=outcome),)
             stage.published.update(rig.snapshot)
             arguments = ["job", name, "--log", str(path), "--url", stage.url, *["--json"] * as_json]
-            done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+            done = CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
         return json.loads(done.stdout) if as_json else done.stdout
 
     return ask
@@ -202,5 +202,5 @@ def test_the_routes_fit_their_description_and_refuse_too_much(tmp_path):
 def test_without_a_daemon_it_points_to_analyze(tmp_path):
     with Stage(tmp_path, Rig().step().snapshot) as stage:
         stage.stop()
-        done = CliRunner().invoke(app, ["job", "42", "--log", __file__, "--url", stage.url])
+        done = CliRunner().invoke(build_app(), ["job", "42", "--log", __file__, "--url", stage.url])
     assert "fabwatch analyze" in str(done.exception)

@@ -16,7 +16,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from fabwatch.cli import status as status_command
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
 from fabwatch.cli.status import status_lines
@@ -25,12 +25,12 @@ from fabwatch.util.errors import InputError
 from tests.support.pages import Page
 from tests.support.processes import FABWATCH, Daemon, free_port, until
 
-COMMANDS = get_command(app).commands
+COMMANDS = get_command(build_app()).commands
 SLOW = 60  # More links than `status` shows.
 
 
 def run(*arguments):
-    result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(build_app(), [*map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.formats.infiniband.ib_names import Namer
 from fabwatch.formats.prometheus.exposition import parse_exposition
 from fabwatch.formats.prometheus.layout import ScrapeLayout
@@ -281,7 +281,7 @@ def test_saved_scrapes_show_a_flap(tmp_path):
         (tmp_path / f"leaf1-2026-01-31T14{minute}.prom").write_text(switch.scrape())
         switch.run(600)
         switch.change("Ethernet2")
-    result = CliRunner().invoke(app, ["analyze", "--json", str(tmp_path)])
+    result = CliRunner().invoke(build_app(), ["analyze", "--json", str(tmp_path)])
     (incident,) = json.loads(result.stdout)["incidents"]
     assert (incident["kind"], incident["ports"][0]["port"]) == ("flap", "Ethernet2")
 

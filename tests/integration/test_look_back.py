@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from fabwatch.cli.app import app
+from fabwatch.cli.app import build_app
 from fabwatch.config.schema import Config
 from fabwatch.offline.look_back import LookBack, PrometheusServer
 from fabwatch.util.errors import InputError, SourceError
@@ -93,7 +93,9 @@ def url(tmp_path_factory):
 
 
 def analyze(*arguments):
-    result = CliRunner().invoke(app, ["analyze", "--json", *arguments], catch_exceptions=False)
+    result = CliRunner().invoke(
+        build_app(), ["analyze", "--json", *arguments], catch_exceptions=False
+    )
     return json.loads(result.stdout)
 
 

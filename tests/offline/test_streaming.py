@@ -2,6 +2,8 @@
 
 import gzip
 import random
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -169,3 +171,15 @@ def test_inspect_gives_the_latest_values_however_a_trace_is_cut(tmp_path, form, 
             == whole.gauges["rx_power_dbm"][own & whole.known("rx_power_dbm")][-1]
         )
         assert port["module"]["serial"] == f"S{int(port['port'])}-2"
+
+
+def test_a_trace_is_analysed_without_the_slow_imports(tmp_path):
+    (tmp_path / "trace.csv").write_text("time,node,port,link_downs,up\n60,a,1,0,\n120,a,1,,1\n")
+    (tmp_path / "jobs.csv").write_text("job,nodes,gpus\n7,a,8\n")
+    (tmp_path / "plan.csv").write_text("node_a,port_a,node_b,port_b\na,1,b,1\n")
+    command = [sys.executable, "-X", "importtime", "-m", "fabwatch", "analyze", "trace.csv"]
+    command += ["--jobs", "jobs.csv", "--topology", "plan.csv", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert "pyarrow" in imported
+    assert not imported & {"pandas", "scipy", "aiohttp", "rich", "fabwatch.offline.inspection"}

@@ -4,12 +4,14 @@ import os
 import sys
 import time
 
-import fabwatch.cli.app
 import fabwatch.collectors.detect
 import fabwatch.daemon.app
 import fabwatch.offline.analysis
 import fabwatch.offline.audit.gather  # noqa: F401
+from fabwatch.cli.app import build_app
 from fabwatch.cli.main import main
+
+build_app()
 
 
 def run(arguments, environment, folder, outputs):

@@ -8,7 +8,6 @@ from enum import StrEnum
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from fabwatch.formats.infiniband.ib_rates import LANE_GBPS
 from fabwatch.formats.tables import cell_text, cells
@@ -17,6 +16,7 @@ from fabwatch.formats.tables.cell_text import SPEED, Quantity, read_number
 from fabwatch.formats.tables.columns import Column, ParsedTable
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.model.topology import Medium, Module, Role, Tier
+from fabwatch.util import arrow
 from fabwatch.util.units import plural
 
 _Value = TypeVar("_Value")
@@ -170,7 +170,7 @@ class CableCells:
             keep = ~np.isin(np.arange(len(table.lines)), list(reasons))
             lines = table.lines[keep]
             columns = {
-                key: replace(x, cells=x.cells.filter(keep), lines=lines)
+                key: replace(x, cells=x.cells.filter(arrow.to_arrow(keep)), lines=lines)
                 for key, x in table.columns.items()
             }
             self.table = replace(table, columns=columns, lines=lines)
@@ -184,7 +184,7 @@ class CableCells:
         usual = units[-1] if units else self._site.length_unit or ""
         texts = cells.read_each(column, _lower, self.table.warnings)
         parts = [_LENGTH.fullmatch(x) if x and x not in _UNKNOWN else None for x in texts]
-        bare = replace(column, cells=pa.array([x and x[1] for x in parts], pa.string()))
+        bare = replace(column, cells=arrow.texts(x and x[1] for x in parts))
         mark = "." if cells.is_number(column.cells) else bare.alone().decimal_mark
 
         def read(text: str) -> float | None:
@@ -202,9 +202,7 @@ class CableCells:
 
         rows = zip(parts, self._read("length_unit", _lower), strict=True)
         whole = [x and (f"{x[0]} {unit}" if unit and not x[2] else x[0]) for x, unit in rows]
-        return cells.read_each(
-            replace(column, cells=pa.array(whole, pa.string())), read, self.table.warnings
-        )
+        return cells.read_each(replace(column, cells=arrow.texts(whole)), read, self.table.warnings)
 
     def _column(self, name: str) -> Column | None:
         return self.table.columns.get(normalize_name(name))

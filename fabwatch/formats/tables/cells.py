@@ -15,6 +15,7 @@ from fabwatch.formats.tables.cell_text import PLACEHOLDERS, Quantity, cleaned, r
 from fabwatch.formats.tables.columns import Column
 from fabwatch.model.batch import MISSING
 from fabwatch.model.catalogue import normalize_name
+from fabwatch.util import arrow
 from fabwatch.util.arrays import Counts, Doubles, Indices
 from fabwatch.util.errors import ParseError
 from fabwatch.util.units import plural
@@ -25,6 +26,7 @@ _LAST_SECOND = 1e11  # Later "seconds" are milliseconds, microseconds or nanosec
 # Dates as a spreadsheet's count of days, as 20260131, and with minutes or seconds after that.
 _DATES_AS_NUMBERS = (44_000, 50_000), (2e7, 2.1e7), (2e11, 2.1e11), (2e13, 2.1e13)
 _ANY = Quantity()
+_PLACEHOLDERS, _MISSING = arrow.texts(PLACEHOLDERS), arrow.to_arrow(np.array([MISSING]))[0]
 
 _Value = TypeVar("_Value")
 
@@ -39,7 +41,7 @@ def names(
     column: Column, read: Callable[[str], str | None] = str
 ) -> tuple[Indices, list[str | None]]:
     """Return each row's index into a short list of names, and that list, which may repeat one."""
-    return _each(column, _as_text(column), lambda text: read(cleaned(text)), None)
+    return _each(column, as_text(column), lambda text: read(cleaned(text)), None)
 
 
 def read_each(
@@ -47,7 +49,7 @@ def read_each(
 ) -> list[_Value | None]:
     """Read each cell. With `warnings`, a bad one is unknown, and is no error."""
     try:
-        place, distinct = _distinct(_known(_as_text(column)))
+        place, distinct = _distinct(_known(as_text(column)))
     except ParseError as error:
         if warnings is None:
             raise
@@ -73,7 +75,7 @@ def read_each(
 def reworded(column: Column, words: Mapping[str, str]) -> Column:
     """Replace the cells that are among `words`, in any case. An empty meaning is unknown."""
     meanings = {word.strip().casefold(): meaning or None for word, meaning in words.items()}
-    typed = _as_text(column).to_pylist()
+    typed = as_text(column).to_pylist()
     meant = [text and meanings.get(text.casefold(), text) for text in typed]
     return replace(column, cells=pa.array(meant, pa.string()))
 
@@ -82,9 +84,9 @@ def numbers(column: Column, quantity: Quantity = _ANY) -> Doubles:
     """Return a column's numbers, with NaN for unknown ones."""
     cells = column.cells
     if not is_number(cells):
-        cells = _as_text(column)
+        cells = as_text(column)
     if (values := _cast(cells, pa.float64())) is not None:
-        plain = np.asarray(values, np.float64)
+        plain = arrow.to_numpy(values, np.float64)
         if is_number(cells) or not _holds(cells, cell_text.AMBIGUOUS, abs(plain) < 1000):
             return plain
     place, distinct = _each(column, _known(cells), _number_reader(column, quantity), np.nan)
@@ -95,8 +97,8 @@ def counts(column: Column, unit: float = 1) -> Counts:
     """Return running totals in multiples of `unit`, exact to 64 bits, with MISSING for unknown."""
     cells, total = column.cells, "a running total of 0 or more"
     if unit == 1 and (exact := _cast(cells, pa.uint64())) is not None:
-        unknown = pa.scalar(int(MISSING), pa.uint64())
-        return _supported(np.asarray(exact.fill_null(unknown) if exact.null_count else exact))
+        known = exact.fill_null(_MISSING) if exact.null_count else exact
+        return _supported(arrow.to_numpy(known, np.uint64))
     quantity = Quantity(whole=unit == 1)
     values = numbers(column, quantity) / unit
     _reject_rows(column, (values < 0) | (values > 2.0**64), total)
@@ -107,7 +109,10 @@ def counts(column: Column, unit: float = 1) -> Counts:
             row = pc.index(pc.match_substring_regex(cells, cell_text.ROUNDED), True).as_py()
             raise column.error(row, "every digit of a total (a spreadsheet has rounded it)")
         read, large = _number_reader(column, quantity), np.flatnonzero(values >= _EXACT)
-        exact = [min(int(read(text)), int(MISSING)) for text in cells.take(large).to_pylist()]
+        exact = [
+            min(int(read(text)), int(MISSING))
+            for text in cells.take(arrow.to_arrow(large)).to_pylist()
+        ]
         raw[large] = np.array(exact, np.uint64)
     return _supported(raw)
 
@@ -131,13 +136,13 @@ def times(column: Column) -> Doubles:
 
 
 def _from_text(column: Column) -> Doubles:
-    cells, origin = _as_text(column), column.origin
+    cells, origin = as_text(column), column.origin
     place, distinct = _distinct(cells)
     for zone in ("UTC", None):
         if (stamps := _cast(distinct, pa.timestamp("us", zone))) is not None:
             return _seconds(stamps)[place]
     if (values := _cast(distinct, pa.float64())) is not None:
-        return _from_numbers(column, np.asarray(values, np.float64)[place])
+        return _from_numbers(column, arrow.to_numpy(values, np.float64)[place])
 
     def read(text: str) -> float:
         with suppress(ValueError):
@@ -171,7 +176,7 @@ def _is_first_part(column: Column, known: Any) -> bool:
 
 def _seconds(stamps: Any) -> Doubles:
     per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[stamps.type.unit]
-    ticks: Doubles = np.asarray(stamps.cast(pa.int64()).cast(pa.float64(), safe=False))
+    ticks: Doubles = arrow.to_numpy(stamps.cast(pa.int64()), np.int64).astype(np.float64)
     return ticks / float(per_second)
 
 
@@ -196,9 +201,8 @@ def _each(
 
 def _distinct(cells: Any) -> tuple[Indices, Any]:
     """Return each row's index among the distinct cells, and those cells."""
-    encoded = pc.dictionary_encode(cells, null_encoding="encode")
-    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-    return np.asarray(encoded.indices, np.intp), encoded.dictionary
+    encoded = arrow.combined(pc.dictionary_encode(cells, null_encoding="encode"))
+    return arrow.to_numpy(encoded.indices, np.int32).astype(np.intp), encoded.dictionary
 
 
 def is_number(cells: Any) -> bool:
@@ -206,7 +210,7 @@ def is_number(cells: Any) -> bool:
     return any(is_kind(cells.type) for is_kind in kinds)
 
 
-def _as_text(column: Column) -> Any:
+def as_text(column: Column) -> Any:
     try:
         return column.cells.cast(pa.string())
     except pa.ArrowException:
@@ -214,11 +218,13 @@ def _as_text(column: Column) -> Any:
 
 
 def _known(cells: Any) -> Any:
-    return pc.if_else(pc.is_in(cells, pa.array(PLACEHOLDERS)), None, cells)
+    return arrow.with_nulls(cells, pc.is_in(cells, _PLACEHOLDERS))
 
 
 def _cast(cells: Any, kind: Any) -> Any:
     """Cast the cells to a type, or return None if any known cell cannot be cast."""
+    if cells.type == kind:
+        return cells
     if pa.types.is_string(cells.type):
         cells = _known(cells)
     with suppress(pa.ArrowException):
@@ -229,7 +235,8 @@ def _cast(cells: Any, kind: Any) -> Any:
 
 
 def _holds(cells: Any, pattern: str, among: Any) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells.filter(among), pattern)).as_py())
+    chosen = cells.filter(arrow.to_arrow(among))
+    return bool(pc.any(pc.match_substring_regex(chosen, pattern)).as_py())
 
 
 def _reject_rows(column: Column, bad: np.ndarray[Any, Any], expected: str) -> None:

@@ -15,6 +15,7 @@ from fabwatch.formats.tables.containers.part import Aliased, TablePart, Types, r
 from fabwatch.formats.text import Content, open_content, text_stream
 from fabwatch.model.catalogue import normalize_name
 from fabwatch.util.arrays import Bools
+from fabwatch.util.arrow import combined, to_arrow, to_numpy, with_nulls
 from fabwatch.util.errors import ParseError
 
 MAX_BYTES = 8 << 30  # In memory. Parquet can hold far more than its own size.
@@ -83,7 +84,8 @@ def parse_parts(
         table = _table(named, each.lines, origin, warnings)
         keep = data_rows(table, required, starts)
         if not keep.all():
-            named = {key: (name, column.filter(keep)) for key, (name, column) in named.items()}
+            kept = to_arrow(keep)
+            named = {key: (name, column.filter(kept)) for key, (name, column) in named.items()}
             table = _table(named, each.lines[keep], origin, warnings)
         yield table
 
@@ -139,13 +141,16 @@ def _table(named: _Named, lines: Any, origin: Origin, warnings: list[str]) -> Pa
 
 def _trimmed(cells: Any) -> Any:
     """Return the cells as one array, with text trimmed and blanks as null."""
-    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    cells = combined(cells)
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if cells.type not in (pa.null(), pa.string(), pa.large_string(), pa.string_view()):
         return cells
-    cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
-    blank = pc.equal(cells, "")
-    return pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells
+    cells = cells.cast(pa.string())
+    # As signed bytes, all that is not ASCII is less than a space too.
+    if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "):
+        cells = pc.utf8_trim_whitespace(cells)
+    blank = to_numpy(pc.binary_length(cells), np.int32) == 0
+    return with_nulls(cells, to_arrow(blank)) if blank.any() else cells
 
 
 def _joined(parts: Sequence[ParsedTable], name: str, kind: Any) -> Any:
@@ -164,7 +169,7 @@ def data_rows(table: ParsedTable, required: Sequence[str], starts: bool) -> Bool
     needed = [table.columns[normalize_name(name)].cells for name in required]
     if any(cells.null_count for cells in needed):
         for column in table.columns.values():
-            filled += np.asarray(column.cells.is_valid())
+            filled += to_numpy(column.cells.is_valid(), np.bool_)
         keep: Bools = filled > 0
     else:
         keep = np.ones(len(table.lines), np.bool_)

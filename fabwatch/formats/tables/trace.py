@@ -1,14 +1,14 @@
 """The trace table: `time`, `node`, `port`, then any values."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from math import isnan, nan
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fabwatch.formats.tables import cell_text, cells
 from fabwatch.formats.tables.cell_text import PLACEHOLDERS, SPEED, Quantity
@@ -24,6 +24,7 @@ from fabwatch.model.catalogue import (
 from fabwatch.model.topology import Module, port_from_name
 from fabwatch.model.trace import ModuleColumn, Trace
 from fabwatch.util.arrays import Doubles, Floats, Indices
+from fabwatch.util.arrow import to_arrow, to_numpy
 from fabwatch.util.errors import ParseError
 
 REQUIRED = ("time", "node", "port")
@@ -32,9 +33,11 @@ MAX_ROWS = 200_000_000  # For a trace that is read into memory whole.
 _MODULE = tuple(map(normalize_name, ("module_vendor", "module_part", "module_serial")))
 _NANOSECOND = 1e-9
 _SMALL = Quantity(usual=999)
+_SEPARATOR = (
+    to_arrow(np.array([0xFF], np.uint8)).view(pa.binary(1)).cast(pa.binary())[0]
+)  # No UTF-8.
 
 _Item = TypeVar("_Item")
-_Names = tuple[Indices, Sequence[str | None]]
 _STATE_COLUMNS = ("state", "portstate", "linkstate", "logicalstate", "physstate", "physicalstate")
 _GAUGES = ("up", "active", "enabled")
 _WORDS = {
@@ -65,7 +68,8 @@ class TraceParser:
     """Parses the parts of one table in turn, and gives a port the same number in all."""
 
     def __init__(self) -> None:
-        self._ports, self._modules = _Interner(port_from_name), _Interner(Module)
+        self._ports = _Interner(port_from_name, cell_text.name, cell_text.port_name)
+        self._modules = _Interner(Module, *[cell_text.optional_name] * len(_MODULE))
         self._chosen: dict[str, tuple[CounterAlias, str]] = {}  # For each value, its column.
         self._added: dict[str, str] = {}  # Further priorities' columns, and the one they add to.
         self._warnings: dict[str, None] = {}
@@ -83,10 +87,7 @@ class TraceParser:
         time = cells.times(table.require("time"))
         if np.isnan(time).any():
             raise table.columns["time"].error(int(np.isnan(time).argmax()), "a time")
-        port = self._ports.number(
-            cells.names(table.require("node"), cell_text.name),
-            cells.names(table.require("port"), cell_text.port_name),
-        )
+        port = self._ports.number(table.require("node"), table.require("port"))
         self._choose_columns(table := self._states.as_gauges(table))
         counters, gauges = {}, {}
         for alias, name in self._chosen.values():
@@ -150,29 +151,38 @@ class TraceParser:
         columns = [table.columns.get(name) for name in _MODULE]
         if not any(columns):
             return None
-        unknown: _Names = np.zeros(len(table.lines), np.intp), [None]
-        names = (cells.names(x, cell_text.optional_name) if x else unknown for x in columns)
-        return ModuleColumn(self._modules.number(*names), ())
+        unknown = Column("", pa.nulls(len(table.lines)), table.lines, table.origin)
+        return ModuleColumn(self._modules.number(*(x or unknown for x in columns)), ())
 
 
 class _Interner(Generic[_Item]):
     """Numbers each distinct combination of several columns, in order of first appearance."""
 
-    def __init__(self, make: Callable[..., _Item]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[..., _Item], *readers: Callable[[str], str | None]) -> None:
+        self._make, self._readers = make, readers
         self._numbers: dict[tuple[str | None, ...], int] = {}
         self._items: tuple[_Item, ...] = ()
+        # Each combination as it was written, and its number. Only a new one is read in Python.
+        self._written, self._number_of = pa.nulls(0, pa.binary()), np.zeros(0, np.intp)
 
-    def number(self, *columns: _Names) -> Indices:
-        combined = columns[0][0]
-        for place, names in columns[1:]:
-            combined, distinct = pd.factorize(combined * len(names) + place)
-        row = np.empty(len(distinct), np.intp)  # One that holds each combination.
-        row[combined] = np.arange(len(combined))
-        parts = (np.array(names, object)[place[row]].tolist() for place, names in columns)
-        keys = zip(*parts, strict=True)
+    def number(self, *columns: Column) -> Indices:
+        texts = (cells.as_text(x).cast(pa.binary()) for x in columns)
+        written = pc.binary_join_element_wise(*texts, _SEPARATOR, null_handling="replace")
+        if (places := pc.index_in(written, self._written)).null_count:
+            self._add(pc.unique(written.filter(places.is_null())), written, columns)
+            places = pc.index_in(written, self._written)
+        numbers: Indices = self._number_of[to_numpy(places, np.int32)]
+        return numbers
+
+    def _add(self, new: Any, written: Any, columns: tuple[Column, ...]) -> None:
+        is_first = np.zeros(len(written), np.bool_)
+        is_first[to_numpy(pc.index_in(new, written), np.int32)] = True
+        rows, lines = to_arrow(is_first), columns[0].lines[is_first]
+        firsts = (replace(x, cells=x.cells.filter(rows), lines=lines) for x in columns)
+        keys = zip(*map(cells.texts, firsts, self._readers), strict=True)
         numbers = [self._numbers.setdefault(key, len(self._numbers)) for key in keys]
-        return np.array(numbers, np.intp)[combined]
+        self._written = pa.concat_arrays([self._written, new])
+        self._number_of = np.concatenate([self._number_of, numbers])
 
     def items(self) -> tuple[_Item, ...]:
         if len(self._items) < len(self._numbers):
@@ -225,7 +235,7 @@ class StateReader:
         for at, gauge in enumerate(_GAUGES):
             if values := [x[at] for name, x in read.items() if (name, gauge) in self._given]:
                 values += [cells.numbers(columns[gauge])] if gauge in columns else []
-                worst = pa.array(np.fmin.reduce(values), from_pandas=True)
+                worst = to_arrow(lowest := np.fmin.reduce(values), np.isnan(lowest))
                 columns[gauge] = Column(gauge, worst, table.lines, table.origin)
         return replace(table, columns=columns)
 

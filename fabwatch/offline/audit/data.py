@@ -21,8 +21,7 @@ from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.topology import Port, Topology
 from fabwatch.model.wiring import Wiring
 from fabwatch.offline.analysis import Analysis, run_analysis
-from fabwatch.offline.logs.steps import Steps
-from fabwatch.offline.replay import as_final
+from fabwatch.offline.replay import Steps, as_final
 from fabwatch.util.arrays import Bools, Doubles
 from fabwatch.util.units import MINUTE, list_some
 

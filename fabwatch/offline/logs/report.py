@@ -13,7 +13,7 @@ from fabwatch.model.run import Bounce
 from fabwatch.offline.analysis import Analysis, AnalysisJson, JobLogJson
 from fabwatch.offline.logs.clocks import BOOT, NO_CLOCK
 from fabwatch.offline.logs.saved import SavedLogs
-from fabwatch.offline.logs.steps import Steps
+from fabwatch.offline.replay import Steps
 from fabwatch.offline.verdict import FAIL, ONLY_LOGS, verdict_json
 from fabwatch.report.job_log.causes import CAUSE_WITHIN
 from fabwatch.report.job_log.verdict import Cause, LogVerdictJson, judge, rail_caveat

@@ -11,7 +11,8 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.offline.captures.input_files import InputFiles
 from fabwatch.offline.logs import clocks
 from fabwatch.offline.logs.hosts import drop_repeats, name_hosts, named
-from fabwatch.offline.logs.steps import LogSteps, Steps
+from fabwatch.offline.logs.steps import LogSteps
+from fabwatch.offline.replay import Steps
 from fabwatch.report.job_log.digest import JobLog
 from fabwatch.runtime.files import Warn
 from fabwatch.util.units import list_some

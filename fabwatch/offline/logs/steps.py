@@ -4,12 +4,12 @@ import heapq
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.log_line import LineType
 from fabwatch.model.topology import Port
 from fabwatch.offline.logs.clocks import BOOT, Timeline
+from fabwatch.offline.replay import Steps
 from fabwatch.util.units import HOUR, MINUTE
 
 _INTERVAL = 10.0
@@ -27,17 +27,6 @@ _SETTLE = 1.5 * MINUTE  # After the last line, for the engine to judge what it w
 _INSTANT = 1e-3
 
 _Step = tuple[float, list[Batch]]
-
-
-class Steps(Protocol):
-    """Recorded data, as the steps that a daemon would have taken."""
-
-    ports: tuple[Port, ...]
-    start: float
-    end: float
-    interval: float
-
-    def steps(self) -> Iterator[_Step]: ...
 
 
 class LogSteps:

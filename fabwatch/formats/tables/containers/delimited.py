@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from fabwatch.formats.tables.cell_text import PLACEHOLDERS
 from fabwatch.formats.tables.containers import part
 from fabwatch.formats.tables.containers.part import TablePart, Types, lacking, no_header, read_lines
 from fabwatch.util.arrays import Indices
+from fabwatch.util.arrow import texts, with_nulls
 from fabwatch.util.errors import ParseError
 
 _SEPARATORS = ",\t;|"
@@ -26,16 +27,20 @@ _LINES_IN_A_ROW = 100  # A quoted cell may hold line breaks.
 csv.field_size_limit(part.MAX_LINE)
 
 
-def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> Iterator[TablePart]:
+def parts(
+    block: bytes, text: io.TextIOWrapper, required: Sequence[str], types: Types
+) -> Iterator[TablePart]:
     """Yield the parts of a CSV file. `block` is its first lines, and `text` is the rest."""
-    names, separator, above = _header(block, required)
-    block, first = "".join(block.split("\n", above)[above:]), above + 1
+    names, separator, above = _header(
+        block[: 4 * _HEADER_CHARACTERS].decode(errors="ignore"), required
+    )
+    block, first = b"".join(block.split(b"\n", above)[above:]), above + 1
     expected = {at: kind for at, name in enumerate(names) if (kind := types(name))}
     needed = next(x for x in range(len(names) + 1) if not lacking(required, names[:x]))
     typed: dict[int, Any] = {}  # Reading numbers directly is quicker, once they prove plain.
     sample: Sequence[Any] = ()
     if len(block) > 16 * _TRIED_CHARACTERS and expected:
-        start = block[: block.rfind("\n", 0, _TRIED_CHARACTERS) + 1]
+        start = block[: block.rfind(b"\n", 0, _TRIED_CHARACTERS) + 1]
         if sample := _regular(start, separator, len(names), {}) or ():
             typed = _plain(sample, expected, separator)
     while True:
@@ -45,7 +50,9 @@ def parts(block: str, text: IO[str], required: Sequence[str], types: Types) -> I
             typed = expected = _plain(columns, expected, separator)
         warnings: list[str] = []
         if columns is None:
-            columns, lines = _irregular(block, separator, len(names), needed, first, warnings)
+            columns, lines = _irregular(
+                block.decode(), separator, len(names), needed, first, warnings
+            )
         else:
             lines = np.arange(first, first + len(columns[0]))
         localised = separator == ";"
@@ -70,25 +77,25 @@ def _header(block: str, required: Sequence[str]) -> tuple[list[str], str, int]:
     raise no_header(required, tried)
 
 
-def _with_quotes_closed(block: str, text: IO[str], first: int) -> str:
+def _with_quotes_closed(block: bytes, text: io.TextIOWrapper, first: int) -> bytes:
     """Extend a block with more lines until it no longer ends inside a quoted cell."""
-    quotes = block.count('"') if '"' in block else 0
-    more: list[str] = []
+    quotes = block.count(b'"') if b'"' in block else 0
+    more: list[bytes] = []
     while quotes % 2 and len(more) < _LINES_IN_A_ROW:
         more.append(read_lines(text, 0, first))
-        quotes += more[-1].count('"')
-    return "".join([block, *more])
+        quotes += more[-1].count(b'"')
+    return b"".join([block, *more])
 
 
-def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> list[Any] | None:
+def _regular(block: bytes, separator: str, width: int, typed: dict[int, Any]) -> list[Any] | None:
     """Parse a block quickly. Return None unless each line is a full row of the given types."""
-    quoted = '"' in block
-    if quoted and (block.count('"') % 2 or ' "' in block):
+    quoted = b'"' in block
+    if quoted and (block.count(b'"') % 2 or b' "' in block):
         return None
     types = {str(at): typed.get(at, pa.string()) for at in range(width)}
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(block.encode()),
+            pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=list(types)),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
@@ -99,7 +106,7 @@ def _regular(block: str, separator: str, width: int, typed: dict[int, Any]) -> l
         )
     except pa.ArrowInvalid:
         return None
-    if quoted and len(table) != block.count("\n", 0, -1) + 1:
+    if quoted and len(table) != block.count(b"\n", 0, -1) + 1:
         return None
     return list(table.columns)
 
@@ -110,7 +117,7 @@ def _plain(columns: Sequence[Any], expected: dict[int, Any], separator: str) -> 
     for at, kind in expected.items():
         cells = columns[at]
         with suppress(pa.ArrowInvalid):
-            pc.if_else(pc.is_in(cells, pa.array(["", *PLACEHOLDERS])), None, cells).cast(kind)
+            with_nulls(cells, pc.is_in(cells, texts(["", *PLACEHOLDERS]))).cast(kind)
             plain[at] = kind
         ambiguous = ambiguous or (
             at not in plain and pc.any(pc.match_substring(cells, ",")).as_py()

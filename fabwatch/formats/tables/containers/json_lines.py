@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from io import TextIOWrapper
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,11 +27,11 @@ _ONE_A_LINE = "expected one whole JSON object on each line, with no comma or com
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 
 
-def recognise(block: str) -> bool:
-    return bool(_START.match(block))
+def recognise(block: bytes) -> bool:
+    return b"{" in block and bool(_START.match(block.decode()))
 
 
-def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[TablePart]:
+def parts(block: bytes, text: TextIOWrapper, required: Sequence[str]) -> Iterator[TablePart]:
     """Yield the parts of a file. `block` is its first lines, and `text` is the rest.
 
     Each part also has the keys of the parts before it.
@@ -39,13 +40,13 @@ def parts(block: str, text: IO[str], required: Sequence[str]) -> Iterator[TableP
     first = 1
     while block:
         rows, lines = [], []
-        for number, line in enumerate(block.split("\n"), first):
+        for number, line in enumerate(block.decode().split("\n"), first):
             if not line.strip():
                 continue
             if (row := _object(line)) is None:
                 if keys and not lacking(required, keys):
                     raise ParseError(_ONE_A_LINE, number)
-                has_keys = all(f'"{name}"' in block for name in required)
+                has_keys = all(f'"{name}"'.encode() in block for name in required)
                 nearly = has_keys and not line.lstrip().startswith("{")
                 raise NoHeaderError(f"{_ONE_A_LINE}; jq -c '.[]' splits an array", number, nearly)
             keys |= row

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from io import TextIOWrapper
+from typing import Any
 
 from fabwatch.formats.text import with_plain_line_ends
 from fabwatch.model.catalogue import normalize_name
@@ -90,10 +91,14 @@ def check_cells(rows: int, columns: int, line: int) -> None:
         raise ParseError(message, line)
 
 
-def read_lines(text: IO[str], characters: int, first: int) -> str:
-    """Read whole lines, about `characters` in all. `first` is the first line's number."""
-    block, rest = text.read(characters), text.readline(MAX_LINE)
+def read_lines(text: TextIOWrapper, characters: int, first: int) -> bytes:
+    """Read whole lines as UTF-8, about `characters` in all. `first` is the first line's number."""
+    source: Any = text.buffer if text.encoding == "utf-8" else text  # ASCII needs no decoding.
+    start, rest = source.read(characters), source.readline(MAX_LINE)
+    block: bytes = (start + rest).encode() if source is text else start + rest
     if len(rest) == MAX_LINE:
         message = f"longer than the limit of {MAX_LINE >> 20} MiB for a line"
-        raise ParseError(message, first + block.count("\n"))
-    return with_plain_line_ends(block + rest)
+        raise ParseError(message, first + block.count(b"\n", 0, -1))
+    if block.isascii() and b"\r" not in block:
+        return block
+    return with_plain_line_ends(block.decode(errors="replace")).encode()
