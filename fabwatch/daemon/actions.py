@@ -155,13 +155,13 @@ class Actions:
             for (name, _), each in zip(named(sources), sources, strict=True)
             if each in config.pace or each.type == "log"
         }
-        preferred_last = sorted(actuators, key=lambda name: actuators[name].disables)[::-1]
-        able = {verb: name for name in preferred_last for verb in actuators[name].verbs}
+        self._executor = Executor(self._monitor, actuators)
+        preferred_last = reversed(self._executor.actuators.items())
+        able = {verb: name for name, each in preferred_last for verb in each.verbs}
         self._monitor.dispatcher.able = able
         site = Site(config.rules, config.actions, socket.gethostname(), needless)
         self._guards = Guards(site._replace(can_drain=ActionVerb.DRAIN in able))
         self._proposals = Proposals(self._guards, config.interval, able)
-        self._executor = Executor(self._monitor, actuators)
 
     def _resolve(self, snapshot: Snapshot, request: ActionRequest) -> Action:
         """Find what a request is about. It takes over a proposal, or a write that may yet land."""

@@ -28,9 +28,8 @@ from fabwatch.model.topology import Port
 from fabwatch.store.folder import default_folder, lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
-from fabwatch.util.units import duration_text
 from fabwatch.web.access import Access, page_url
-from fabwatch.web.published import Published, stale_after
+from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
@@ -69,8 +68,9 @@ class Daemon:
         self._ticked_at = time.monotonic()
         health = partial(self.monitor.health, version("fabwatch"))
         self.published = Published(config.metrics, config.rules, self.monitor.snapshot, health)
-        self.actions = Actions(config, self.monitor, self.sources.actuators, self._why_stale)
-        self.monitor.actions = self.actions
+        self.actions = Actions(
+            config, self.monitor, self.sources.actuators, self.published.why_stale
+        )
         self.on_event: Callable[[Event], None] = _log_event
 
     async def run(self, started: Callable[[str], Awaitable[None]]) -> None:
@@ -112,17 +112,10 @@ class Daemon:
         self.suspects.note_lines(batches)
         self.published.stalled = self.monitor.stalled
         self._ticked_at = time.monotonic()
+        self.published.swept_at = self._ticked_at if self.sources.has_read else None
         if not hurry:
             heap.release_memory()
             self.actions.after_step()
-
-    def _why_stale(self) -> str | None:
-        age = time.monotonic() - self._ticked_at
-        if self.monitor.stalled or not self.sources.has_read:
-            return "the daemon has no current reading of the fabric"
-        if age > stale_after(self.published.health()):
-            return f"the daemon's last sweep was {duration_text(age)} ago"
-        return None
 
     async def _check_clock(self) -> None:
         """Follow a lasting jump of the clock. Sources hold times too, so they are restarted."""
@@ -165,7 +158,8 @@ class Daemon:
         config, scheme = self._config, "https" if self.access.tls else "http"
         watchdog = asyncio.create_task(self._feed_watchdog())
         try:
-            async with serve(self.published, self.monitor, self.access, config.listen) as address:
+            serving = serve(self.published, self.monitor, self.actions, self.access, config.listen)
+            async with serving as address:
                 self._address = address
                 await self._start_sending()
                 await started(f"{scheme}://{address}")

@@ -31,7 +31,9 @@ class Executor:
     """Only `read` may be called without the caller's lock on actions."""
 
     def __init__(self, monitor: Monitor, actuators: Mapping[str, Actuator]) -> None:
-        self._monitor, self._log, self.actuators = monitor, monitor.records.actions, actuators
+        self._monitor, self._log = monitor, monitor.records.actions
+        # The preferred come first: a link that is isolated can still be measured.
+        self.actuators = dict(sorted(actuators.items(), key=lambda x: x[1].disables))
 
     async def inspect(self, action: Action) -> tuple[Action, Refusals, list[Port]]:
         """Choose an actuator, and ask the device. Also return the ports that others have isolated.
@@ -130,7 +132,7 @@ class Executor:
         if not able:
             raise FabwatchError(f"the config has no [[actuator]] that can {action.verb}")
         reasons = []
-        for name, actuator in sorted(able, key=lambda x: x[1].disables):
+        for name, actuator in able:
             try:
                 action = await self._call(
                     actuator, actuator.prepare(action, self._monitor.snapshot)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fabwatch.config.schema import Config
+from fabwatch.daemon.acknowledgements import Acknowledgements
 from fabwatch.daemon.clock import redate_incident
 from fabwatch.daemon.silences import SilenceList
 from fabwatch.daemon.stepper import Stepper
@@ -22,7 +23,8 @@ from fabwatch.delivery.dispatcher import Dispatcher
 from fabwatch.model.actions import Action
 from fabwatch.model.batch import Batch
 from fabwatch.model.controls import Command, Silence
-from fabwatch.model.incident import Event
+from fabwatch.model.event_log import EntryType
+from fabwatch.model.incident import Event, Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_codec import Checkpointable
 from fabwatch.runtime.failures import COMMANDS, Failures
@@ -33,7 +35,6 @@ from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
 from fabwatch.util.tasks import in_thread
-from fabwatch.web.routing import ActionRunner
 
 _SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
 _REPORT_TIMEOUT = 25.0  # Seconds. This is less than the page waits for an answer.
@@ -54,8 +55,6 @@ class Monitor:
     `sources` are saved in the same checkpoint as the engine. `on_step` is called after each commit.
     """
 
-    actions: ActionRunner  # For the routes. It is built on the monitor, and so is set afterwards.
-
     def __init__(
         self,
         config: Config,
@@ -73,6 +72,7 @@ class Monitor:
         self._stepper = Stepper(config, sources, self.checkpoint, self.records, self._costs)
         self._lock, self._stepped = asyncio.Lock(), asyncio.Event()
         self._inputs, self._silences = Inputs(), SilenceList(self.records)
+        self._acknowledgements = Acknowledgements()
         self._ports_saved = 0
         self._had_storage_error = False
         self._fast_forward: Iterator[int] | None = None
@@ -123,12 +123,11 @@ class Monitor:
             self._fast_forward, self.history.is_replaying = None, False
 
     async def command(self, command: Command) -> None:
-        known = self.snapshot.incidents
-        known += self.snapshot.resolved if command.verb == "repaired" else ()
-        if not any(incident.id == command.incident for incident in known):
-            which = "recent" if command.verb == "repaired" else "unresolved"
-            raise NotFoundError(f"there is no {which} incident {command.incident}")
-        await self._step((), replace(self._inputs, commands=(command,)), must_save=True)
+        if command.verb == "ack":
+            await asyncio.shield(self._acknowledge(command))
+        else:  # A repair's test starts from the engine's readings.
+            _find(command.incident, self.snapshot.incidents + self.snapshot.resolved, "recent")
+            await self._step((), replace(self._inputs, commands=(command,)), must_save=True)
 
     async def add_silence(self, silence: Silence) -> Silence:
         silence = self._silences.add(self.now(), silence)
@@ -204,6 +203,8 @@ class Monitor:
         self._silences.restore(now, change)
         if jumped_from is not None:
             incidents |= {x.id: x for x in self._stepper.incidents}
+            incidents |= self._acknowledgements.pending
+            self._acknowledgements.pending = {}
         if change:
             for number, incident in incidents.items():
                 incidents[number] = redate_incident(incident, now, change)
@@ -213,6 +214,26 @@ class Monitor:
         by_end = sorted(live, key=lambda x: x.resolved_at or math.inf)
         records.event_log.load_notes(incidents)
         self._stepper.restore(now, by_end, now - change.was if change and change.undone else 0)
+
+    async def _acknowledge(self, command: Command) -> None:
+        """Store, publish and send an acknowledgement, even while the engine is in a step."""
+        async with self._database.transaction():
+            before = _find(command.incident, self.snapshot.incidents, "unresolved")
+            if before.acknowledged == command.remark:
+                return
+            incident = replace(before, acknowledged=command.remark)
+            self.records.put_incident(self.snapshot.time, incident)
+            self.records.event_log.acknowledged(incident, command.remark)
+            self.snapshot = snapshot = self._acknowledgements.add(self.snapshot, incident)
+            with self.failures.catch("routing alerts"):
+                notes = self.records.event_log.notes.by_incident
+                self.dispatcher.route_change(snapshot, incident, notes)
+        self._publish(snapshot, [])
+
+    def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
+        with self.failures.catch("publishing a step"):
+            self._on_step(snapshot, events)
+        self.dispatcher.release()
 
     async def _step(
         self, batches: Sequence[Batch], inputs: Inputs, must_save: bool = False
@@ -224,7 +245,7 @@ class Monitor:
         self, batches: Sequence[Batch], inputs: Inputs, must_save: bool, is_sweep: bool = False
     ) -> None:
         async with self._lock:
-            now, result = self.now(), None
+            now, result, commands = self.now(), None, inputs.commands
             inputs = self._complete_inputs(now, inputs)
             with self.failures.catch("the engine"):
                 step = partial(self._compute, now, batches, inputs)
@@ -235,7 +256,7 @@ class Monitor:
                 self._stepped.set()
             else:
                 await self._database.commit()  # A silence that was just set must not wait.
-            if inputs.commands and (self.stalled or COMMANDS in self._stepper.filter.skipped):
+            if commands and (self.stalled or COMMANDS in self._stepper.filter.skipped):
                 raise FabwatchError(
                     "the command failed in the daemon and was not done; the daemon's log says why"
                 )
@@ -245,17 +266,19 @@ class Monitor:
         before, age_limit = self.snapshot, self.checkpoint.age_limit(snapshot.time)
         async with self._database.transaction():
             windows = list(filter(None, map(self._silences.attach, snapshot.window_reports)))
+            snapshot, events = self._acknowledgements.apply(snapshot, events)
             self.snapshot = snapshot = replace(
                 snapshot, silences=tuple(self._silences.by_id.values())
             )
             self.records.put(age_limit, rows)
+            for incident in self._acknowledgements.pending.values():
+                with self.failures.catch("storing an incident"):
+                    self.records.put_incident(snapshot.time, incident)
             with self.failures.catch("routing alerts"):
                 notes = self.records.event_log.notes
                 notes.update(snapshot)
                 await self.dispatcher.route(snapshot, events, notes.by_incident, windows)
-        with self.failures.catch("publishing a step"):
-            self._on_step(snapshot, events)
-        self.dispatcher.release()
+        self._publish(snapshot, events)
         if self._fast_forward:
             if next(self._fast_forward) == 0:
                 self.history.offer(snapshot, wait=True)
@@ -274,13 +297,16 @@ class Monitor:
         began = time.monotonic()
         snapshot, events = self._stepper.step(now, batches, inputs)
         self.step_seconds = time.monotonic() - began
+        # An acknowledgement was logged when it was made.
+        entries = tuple(x for x in snapshot.log_entries if x.type is not EntryType.ACKNOWLEDGED)
+        snapshot = replace(snapshot, log_entries=entries)
         rows = self.records.rows_for(snapshot, events)
         with self.failures.catch("storing totals"):
             rows += () if self._fast_forward else self._costs.rows_for(snapshot)
         return _StepResult(snapshot, events, rows, _ports_read(snapshot))
 
     def _complete_inputs(self, now: float, inputs: Inputs) -> Inputs:
-        """Add the silences, the actions, and the failures of the daemon's own parts."""
+        """Add the acknowledgements, silences and actions, and the daemon's own failures."""
         with self.failures.catch("repeating silences"):
             self._silences.advance(now)
         error = self.storage_error
@@ -294,6 +320,7 @@ class Monitor:
         return replace(
             inputs,
             jobs_age=inputs.jobs_age + max(now - self._inputs_at, 0),
+            commands=self._acknowledgements.commands + inputs.commands,
             silences=silences,
             actions=tuple(self.records.actions.recent.values()),
             breaker=self.records.actions.breaker,
@@ -315,6 +342,12 @@ class Monitor:
             self._ports_saved = _ports_read(self.snapshot)
             with self.failures.catch("saving the checkpoint"):
                 await in_thread(self._stepper.save, self.snapshot.time, final)
+
+
+def _find(number: int, incidents: Sequence[Incident], which: str) -> Incident:
+    if not (found := next((each for each in incidents if each.id == number), None)):
+        raise NotFoundError(f"there is no {which} incident {number}")
+    return found
 
 
 def _ports_read(snapshot: Snapshot) -> int:

@@ -32,7 +32,7 @@ from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
 _MAX_LISTED = 20
-_YIELD_EVERY = 50
+_YIELD_EVERY = 20
 
 _Item = TypeVar("_Item")
 Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
@@ -74,6 +74,12 @@ class Dispatcher:
         factory = AlertFactory(self._fabric, self._page, snapshot, events, notes, self.able)
         for router in self._routers.values():
             await router.route(factory, ended_windows)
+
+    def route_change(self, snapshot: Snapshot, incident: Incident, notes: Notes) -> None:
+        """Route the one incident that has changed since the last call of `route`."""
+        factory = AlertFactory(self._fabric, self._page, snapshot, (), notes, self.able)
+        for router in self._routers.values():
+            router.route_change(factory, incident)
 
     def announce(
         self, now: float, snapshot: Snapshot, text: tuple[str, ...], action: Action | None
@@ -246,12 +252,9 @@ class Router:
                         self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
                     del self._notified[number]
                     self._database.remove("told", self._row_key(number))
-        async for incident in _yield_every(snapshot.incidents):
-            if incident.severity.level >= self._settings.min_severity.level:
-                with self._failures.catch(f"building the alert of incident {incident.id}"):
-                    self._reconcile(
-                        factory, incident, not in_hours or bool(incident.silenced_until)
-                    )
+        async for incident in _yield_every(list(filter(self._differs, snapshot.incidents))):
+            with self._failures.catch(f"building the alert of incident {incident.id}"):
+                self._reconcile(factory, incident, in_hours)
         for event in factory.events:
             incident = event.incident
             if event.type is EventType.REPAIR_HELD and selection.has_incident(snapshot, incident):
@@ -266,6 +269,14 @@ class Router:
         for window in ended_windows:
             if selection.has_window(snapshot, window.patterns):
                 self._report(factory.window_report(window))
+
+    def route_change(self, factory: AlertFactory, incident: Incident) -> None:
+        self._factory = factory
+        if self._differs(incident) and not self.outbox.receiver.is_for_owners:
+            with self._failures.catch(f"building the alert of incident {incident.id}"):
+                self._reconcile(
+                    factory, incident, self._selection.is_in_hours(factory.snapshot.time)
+                )
 
     def announce(self, snapshot: Snapshot, alert: Alert, action: Action | None) -> None:
         """Filter only by place, since a change to the fabric matters whatever its cause."""
@@ -290,9 +301,18 @@ class Router:
             self._database.remove("outbox", {"receiver": self._held_as, "place": place})
         self._held.clear()
 
-    def _reconcile(self, factory: AlertFactory, incident: Incident, is_quiet: bool) -> None:
-        """While `is_quiet`, hold back a new incident and a new severity, but no acknowledgement."""
+    def _differs(self, incident: Incident) -> bool:
+        """Whether an incident is severe enough to send, and is not as it was last sent."""
+        state = incident.severity, bool(incident.acknowledged)
+        return (
+            self._notified.get(incident.id) != state
+            and incident.severity.level >= self._settings.min_severity.level
+        )
+
+    def _reconcile(self, factory: AlertFactory, incident: Incident, in_hours: bool) -> None:
+        """Outside the hours or in a silence, hold back everything but an acknowledgement."""
         notified = self._notified.get(incident.id)
+        is_quiet = not in_hours or bool(incident.silenced_until)
         if not notified and (
             is_quiet or not self._selection.has_incident(factory.snapshot, incident)
         ):

@@ -141,6 +141,18 @@ class EventLog:
     def append(self, entry: LogEntry) -> None:
         self._database.write(*entry_row(entry))
 
+    def acknowledged(self, incident: Incident, remark: Remark) -> None:
+        entry = LogEntry(
+            remark.at,
+            EntryType.ACKNOWLEDGED,
+            incident.id,
+            ports=incident.ports,
+            by=remark.by,
+            text=remark.comment,
+        )
+        self.notes.add(entry)
+        self.append(entry)
+
     def silence_added(self, now: float, silence: Silence) -> None:
         names = "starts", "ends", "kinds", "nodes", "maintenance", *["every"] * bool(silence.every)
         entry = LogEntry(

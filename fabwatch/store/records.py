@@ -161,10 +161,17 @@ class Records:
             f"link_events WHERE {which} at >= ? AND at < ? ORDER BY at", *link, start, end
         )
 
-    def runs(self, name: str) -> list[RunJson]:
-        """Return the latest 100 finished jobs with that id, alias or title."""
-        which = "runs WHERE job = ?1 OR alias = ?1 OR title = ?1 ORDER BY at DESC LIMIT 100"
-        return self._documents(which, name)
+    def jobs_named(self, name: str) -> list[tuple[str, float, str | None, int]]:
+        """Return the id, start, title and GPUs of each run with that id, alias or title."""
+        return self._database.rows(
+            "SELECT job, start, title, json_extract(json, '$.gpus') FROM runs"
+            " WHERE (job = ?1 OR alias = ?1 OR title = ?1) AND json_valid(json) ORDER BY start",
+            name,
+        )
+
+    def runs(self, job: str) -> list[RunJson]:
+        """Return the finished runs of the job with that id."""
+        return self._documents("runs WHERE job = ? ORDER BY at DESC", job)
 
     def _documents(self, which: str, *values: object) -> list[Any]:
         return self._database.records(Document, f"SELECT json FROM {which}", *values)

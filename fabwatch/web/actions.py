@@ -33,7 +33,7 @@ class ActionBody(RemarkBody):
 
 @ROUTES.add("Reads", "GET /api/v1/actions", "Actions and proposals, the latest first")
 async def _list(ctx: Context, query: ActionsQuery) -> Json[ActionPageJson]:
-    runner = ctx.backend.actions
+    runner = ctx.actions
 
     def answer() -> ActionPageJson:
         snapshot = ctx.published.snapshot
@@ -64,7 +64,7 @@ async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
         ctx.require(Role.ADMIN, "force")
     by = ctx.author(body.by)
     request = ActionRequest(body.verb, body.target, by, body.comment, body.force, body.dry_run)
-    outcome = await ctx.backend.actions.request(request)
+    outcome = await ctx.actions.request(request)
     response = await ctx.json(outcome.to_json, "write")
     response.set_status(200 if outcome.error is None else 409)
     return response
@@ -75,11 +75,11 @@ async def _request(ctx: Context, body: ActionBody) -> Json[OutcomeJson]:
 )
 async def _forget(ctx: Context, query: IdQuery, body: AuthorBody) -> Json[ActionJson]:
     ctx.require(Role.ADMIN, "forgetting an action")
-    action = await ctx.backend.actions.forget(query.id, ctx.author(body.by))
+    action = await ctx.actions.forget(query.id, ctx.author(body.by))
     return await ctx.json(action.to_json, "write")
 
 
 @ROUTES.add("Writes", "POST /api/v1/actions/breaker/reset", "Let automatic actions go on")
 async def _reset_breaker(ctx: Context, body: AuthorBody) -> Json[BreakerJson]:
-    breaker = await ctx.backend.actions.reset_breaker(ctx.author(body.by))
+    breaker = await ctx.actions.reset_breaker(ctx.author(body.by))
     return await ctx.json(breaker.to_json, "write")

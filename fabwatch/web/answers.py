@@ -251,23 +251,22 @@ def _entry_json(entry: LogEntry) -> LogEntryJson:
 
 def job(snapshot: Snapshot, name: str, records: Records | None = None) -> JobDetailJson:
     """Find a job by its id or, if none has that id, the latest job with that title."""
-    listed = (x for x in snapshot.schedule or () if x.end is not None and x.end <= snapshot.time)
+    ended = (x for x in snapshot.schedule or () if x.end is not None and x.end <= snapshot.time)
+    listed = [Run(each, each.end) for each in ended if name in each.names]
+    watched = [x for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names]
+    starts = [each[:2] for each in records.jobs_named(name)] if records else []
+    starts += [(x.job.name, x.job.start or 0) for x in (*listed, *watched)]
+    chosen, _ = max(reversed(starts), key=lambda x: (x[0] == name, x[1]), default=(name, 0))
     # The scheduler, the store and the engine each know more of a run than the one before.
-    found = [Run(each, each.end).timeline_json() for each in listed if name in each.names]
-    found += records.runs(name) if records else []
-    found += [
-        x.timeline_json() for x in (*snapshot.finished_jobs, *snapshot.jobs) if name in x.job.names
-    ]
-    runs = sorted(
-        {(x["job"], x["start"]): x for x in found}.values(), key=lambda x: x["start"] or ""
-    )
+    found = [x.timeline_json() for x in listed if x.job.name == chosen]
+    found += records.runs(chosen) if records else []
+    found += [x.timeline_json() for x in watched if x.job.name == chosen]
+    runs = sorted({x["start"]: x for x in found}.values(), key=lambda x: x["start"] or "")
     if not runs:
         reason = "it has not started, or ran before the daemon did"
         if snapshot.schedule is None:
             reason = "no scheduler is configured, or none has answered yet"
         raise NotFoundError(f"fabwatch has not seen job {name!r}: {reason}")
-    chosen = min(reversed(runs), key=lambda run: run["job"] != name)["job"]
-    runs = [run for run in runs if run["job"] == chosen]
     return {"job": chosen, **worst_verdict(runs), "runs": runs}
 
 

@@ -18,13 +18,15 @@ from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 # Each lane has one thread of its own, so a scrape, a check or a write never waits for a slow query.
 # More threads would only compete with the event loop and the step for the interpreter.
 Lane = Literal[
-    "metrics", "check", "write", "status", "incident", "search", "quick", "slow", "worker"
+    "metrics", "check", "write", "status", "incident", "link", "search", "quick", "slow", "worker"
 ]
 _Result = TypeVar("_Result")
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
 _CHUNK_ITEMS = 200
 _FIRST_STEP_TIMEOUT = 8.0  # Seconds. It is shorter than clients' timeouts.
+_STALLED = "the daemon fails in every step; its log says why"
+_UNREAD = "the daemon has not read any source yet"
 
 _dumps = partial(json.dumps, allow_nan=False, check_circular=False, separators=(",", ":"))
 
@@ -45,14 +47,15 @@ class Published:
         self.worker = Worker()  # For the lane of that name.
         self.ready = self.stalled = False
         self._stepped = asyncio.Event()
-        self.updated_at = time.monotonic()
+        self.swept_at: float | None = None  # By the monotonic clock, once a source has been read.
+        self.revision = 0  # Counts the snapshots, since several can have the same time.
 
     def configure(self, metrics: MetricsSettings, rules: Rules) -> None:
         self._exposition, self.rules = Exposition(metrics), rules
 
     def update(self, snapshot: Snapshot) -> None:
         self.snapshot, self._rendered = snapshot, {}
-        self.updated_at = time.monotonic()
+        self.revision += 1
         self._stepped.set()
 
     async def wait_for_first_step(self) -> None:
@@ -61,19 +64,24 @@ class Published:
             async with asyncio.timeout(_FIRST_STEP_TIMEOUT):
                 await self._stepped.wait()
         except TimeoutError:
-            raise FabwatchError("the daemon has not read any source yet") from None
+            raise FabwatchError(_UNREAD) from None
 
     def require_ready(self) -> None:
-        if self.stalled:
-            raise FabwatchError("the daemon fails in every step; its log says why")
-        if not self.ready:
-            raise FabwatchError("the daemon has not read any source yet")
+        if self.stalled or not self.ready:
+            raise FabwatchError(_STALLED if self.stalled else _UNREAD)
 
     def require_fresh(self) -> None:
-        """Raise FabwatchError if the snapshot is too old to base a verdict on."""
         self.require_ready()
-        if (age := time.monotonic() - self.updated_at) > stale_after(self.health()):
-            raise FabwatchError(f"the daemon's last sweep was {duration_text(age)} ago")
+        if reason := self.why_stale():
+            raise FabwatchError(reason)
+
+    def why_stale(self) -> str | None:
+        """Give a reason if the snapshot is too old to base a verdict or an action on."""
+        if self.stalled or self.swept_at is None:
+            return _STALLED if self.stalled else _UNREAD
+        if (age := time.monotonic() - self.swept_at) > stale_after(self.health()):
+            return f"the daemon's last sweep was {duration_text(age)} ago"
+        return None
 
     async def run(self, lane: Lane, work: Callable[[], _Result]) -> _Result:
         """Run `work` in the lane's thread, after the work that is already queued there."""

@@ -97,7 +97,7 @@ async def _incident(ctx: Context, query: IdQuery) -> Json[api.IncidentDetailJson
 async def _link(ctx: Context, query: requests.LinkQuery) -> Json[api.LinkDetailJson]:
     ctx.published.require_ready()
     daemon = ctx.published.health().fabric, ctx.backend
-    return await ctx.cached(lambda x: link.link(*daemon, x, query.name, query.hours), "slow")
+    return await ctx.cached(lambda x: link.link(*daemon, x, query.name, query.hours), "link")
 
 
 ROUTES.add_cached("Reads", "GET /api/v1/impact", "What the whole cluster is losing", answers.impact)
@@ -238,7 +238,8 @@ async def _static(ctx: Context, query: requests.FileQuery) -> web.Response:
 @ROUTES.add("Page", "GET /api/v1/views/status", "How fresh the data is, and what is failing")
 async def _status_view(ctx: Context) -> _View:
     state = ctx.published.snapshot, ctx.published.health(), ctx.backend.now(), ctx.published.ready
-    return await ctx.json(lambda: incidents.status(*state), "status")
+    revision = {"revision": ctx.published.revision}
+    return await ctx.json(lambda: incidents.status(*state) | revision, "status")
 
 
 ROUTES.add_cached(

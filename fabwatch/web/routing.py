@@ -43,7 +43,6 @@ class Backend(Protocol):
 
     records: Records
     history: History
-    actions: ActionRunner
 
     @property
     def write_error(self) -> str | None:
@@ -68,6 +67,7 @@ class Context:
 
     published: Published
     backend: Backend
+    actions: ActionRunner
     request: web.Request
     cache_key: Hashable
     user: User | None  # None for an anonymous reader, where reads are open.
@@ -111,11 +111,13 @@ class Route(NamedTuple):
     role: Role = Role.VIEWER  # The lowest that may use it.
     other_statuses: Mapping[int, str] = {}  # What the handler may set, with the same type of JSON.
 
-    def bind(self, published: Published, backend: Backend, access: Access) -> web.RouteDef:
+    def bind(
+        self, published: Published, backend: Backend, actions: ActionRunner, access: Access
+    ) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             if self.body:  # Wait for it first, so that a slow sender cannot outlast a revocation.
                 await request.read()
-            context = Context(published, backend, request, None, access.identify(request))
+            context = Context(published, backend, actions, request, None, access.identify(request))
             if self.role > Role.VIEWER:  # The server has checked whether a read needs a user.
                 context.require(self.role)
             given = {"query": parse_query(self.query, request)} if self.query else {}

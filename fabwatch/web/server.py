@@ -17,7 +17,7 @@ from fabwatch.web.access import Access
 from fabwatch.web.connections import Connections
 from fabwatch.web.published import Published
 from fabwatch.web.routes import ROUTES
-from fabwatch.web.routing import Backend
+from fabwatch.web.routing import ActionRunner, Backend
 from fabwatch.web.users import ForbiddenError
 
 MAX_BODY_BYTES = 256 << 10
@@ -64,11 +64,15 @@ def _error(text: str, status: int = 400) -> web.Response:
 
 
 def application(
-    published: Published, backend: Backend, access: Access, *inner: Middleware
+    published: Published,
+    backend: Backend,
+    actions: ActionRunner,
+    access: Access,
+    *inner: Middleware,
 ) -> web.Application:
     middlewares = [_errors_as_json, _guard(access), *inner]
     app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
-    app.add_routes(route.bind(published, backend, access) for route in ROUTES)
+    app.add_routes(route.bind(published, backend, actions, access) for route in ROUTES)
     return app
 
 
@@ -76,13 +80,14 @@ def application(
 async def serve(
     published: Published,
     backend: Backend,
+    actions: ActionRunner,
     access: Access,
     address: Address,
     connections: Connections | None = None,
 ) -> AsyncIterator[Address]:
     """Serve the routes, and yield the address in use. For port 0, the system chooses a port."""
     connections = connections or Connections()
-    app = application(published, backend, access, connections.middleware)
+    app = application(published, backend, actions, access, connections.middleware)
     runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=0.5)
     await runner.setup()
     assert runner.server

@@ -257,7 +257,7 @@ async def test_a_command_that_raises_is_refused(tmp_path, monkeypatch):
     await monitor.steps(2)
     raise_if(monkeypatch, Engine, "step", lambda engine, now, batches, given: given.commands)
     with pytest.raises(FabwatchError, match="was not done"):
-        await monitor.command(Command("ack", 1, Remark(rig.now)))
+        await monitor.command(Command("repaired", 1, Remark(rig.now)))
     await monitor.steps(2)
     (flap,) = (each for each in monitor.snapshot.incidents if each.kind == "flap")
     assert flap.id == 1
@@ -271,8 +271,8 @@ async def test_a_command_succeeds_with_a_sweep_waiting_behind_it(tmp_path):
     monitor = await started(rig, tmp_path)
     rig.bounce("l0:1", 3)
     await monitor.steps(2)
-    await asyncio.gather(monitor.command(Command("ack", 1, Remark(rig.now))), monitor.steps())
-    assert [each.state for each in monitor.snapshot.incidents] == ["acknowledged"]
+    await asyncio.gather(monitor.command(Command("repaired", 1, Remark(rig.now))), monitor.steps())
+    assert [each.is_testing_repair for each in monitor.snapshot.resolved] == [True]
     await monitor.close()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -30,7 +31,7 @@ class Stage:
     def __init__(self, folder, snapshot, locked=False):
         self.health, self.late = DaemonHealth("1", "default", 60, 0.1), 0
         self.published = Published(MetricsSettings(), rules(), snapshot, lambda: self.health)
-        self.published.ready = True
+        self.published.ready, self.published.swept_at = True, time.monotonic()
         self.published.update(snapshot)
         self.access = Access(AccessSettings(), Address("127.0.0.1", 0), folder)
         self.access.guards_reads = locked
@@ -57,7 +58,7 @@ class Stage:
         self._database.close()
 
     def start(self):
-        serving = serve(self.published, self, self.access, self._address)
+        serving = serve(self.published, self, self.actions, self.access, self._address)
         self._address = self._run(self._stack.enter_async_context(serving))
         self.url = f"http://{self._address}"
 

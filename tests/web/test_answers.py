@@ -59,6 +59,20 @@ def test_a_job_that_hangs_on_a_dead_link_until_it_is_cancelled_was_killed():
     assert verdict(end(rig.minutes(11), Outcome.STOPPED))[:2] == ("network", "killed")
 
 
+def test_a_job_keeps_every_stored_run_however_many_share_its_name(tmp_path):
+    rig = Rig(jobs=(JOB,)).step(2)
+    (run,) = end(rig, Outcome.COMPLETED).snapshot.jobs
+    jobs = [replace(JOB, start=START - x) for x in range(1, 151)]
+    jobs += [replace(JOB, name=f"other{x}", title="42", start=START + x) for x in range(150)]
+    empty = Rig().step().snapshot
+    with Stage(tmp_path, empty) as stage:
+        stage.store(replace(empty, jobs=tuple(replace(run, job=each) for each in jobs)), [])
+        for name in ("42", "train"):
+            _, answer = stage.ask(f"jobs/{name}")
+            assert (answer["job"], len(answer["runs"])) == ("42", 150)
+        assert stage.ask("views/search", q="42")[1]["totals"]["job"] == 151
+
+
 def test_a_requeued_job_has_a_verdict_for_each_run():
     rig = Rig(jobs=(JOB,)).minutes(10)
     rig.bounce(LINK)

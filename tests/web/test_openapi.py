@@ -26,7 +26,7 @@ def test_it_is_valid_openapi():
 
 def test_it_describes_every_route_and_no_other(tmp_path):
     with Stage(tmp_path, Rig().step().snapshot) as stage:
-        routes = application(stage.published, stage, stage.access).router.routes()
+        routes = application(stage.published, stage, stage.actions, stage.access).router.routes()
         assert stage.ask("openapi.json") == (200, description("1"))
     served = {(x.method.lower(), x.resource.canonical) for x in routes if x.method != "HEAD"}
     paths = description("1")["paths"]

@@ -183,7 +183,7 @@ def test_counters_that_have_stopped_do_not_count_as_read():
 def test_a_daemon_that_has_stopped_stepping_gives_no_verdict(tmp_path, path):
     with Stage(tmp_path, Rig().step(3).snapshot) as stage:
         assert stage.ask(path, host="h1", target="l0:1")[0] == 200
-        stage.published.updated_at -= 600
+        stage.published.swept_at -= 600
         status, answer = stage.ask(path, host="h1", target="l0:1")
     assert status == 503
     assert answer["error"] == "the daemon's last sweep was 10 min ago"

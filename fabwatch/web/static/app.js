@@ -48,7 +48,7 @@ const SEARCH_DELAY = 200;
 const main = document.getElementById("view");
 const searchBox = document.querySelector("#search input");
 let status = null;
-let displayed = {}; // The path, the address and the time of what is on the page.
+let displayed = {}; // The path, the address and the snapshot of what is on the page.
 let failure = null; // The last refresh's error.
 let answeredAt; // When `status` came, by this browser's clock.
 let waitingSince = null; // When the unanswered request was sent.
@@ -109,8 +109,8 @@ function show(path, title, content) {
 
 async function draw(current, { hash, path, view, name, parameters }) {
   const module = Object.hasOwn(VIEWS, view) && VIEWS[view];
-  const { time } = status;
-  const fresh = displayed.hash === hash && (displayed.time === time || module?.noRefresh);
+  const snapshot = `${status.time} ${status.revision}`;
+  const fresh = displayed.hash === hash && (displayed.snapshot === snapshot || module?.noRefresh);
   if (fresh) return;
   const back = h("p.centre", link("", undefined, "Back to the overview"));
   try {
@@ -130,7 +130,7 @@ async function draw(current, { hash, path, view, name, parameters }) {
     if (!current()) return;
     show(path, "Not found", [empty("Nothing to show", sentence(error.message)), back]);
   }
-  displayed = { path, hash, time };
+  displayed = { path, hash, snapshot };
 }
 
 /** Fetches and draws the view. Answers are dropped after a newer call or a change of address. */

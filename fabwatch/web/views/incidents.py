@@ -34,7 +34,7 @@ _COUNTERS = {name: asdict(each) for name, each in CHARTED.items()}
 
 
 def status(snapshot: Snapshot, daemon: DaemonHealth, now: float, ready: bool) -> dict[str, Any]:
-    """Build the status that the page polls. The page fetches a view only when `time` changes."""
+    """Build the status that the page polls. It fetches a view only for a new snapshot."""
     severities = Counter(incident.severity for incident in snapshot.incidents)
     return {
         "fabric": daemon.fabric,

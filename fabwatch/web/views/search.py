@@ -113,8 +113,8 @@ def _links(snapshot: Snapshot, text: str, named: Named | None) -> _Matches:
 def _jobs(snapshot: Snapshot, text: str, records: Records | None) -> _Matches:
     """The store has too many jobs to read, so it is asked only for a whole id or title."""
     name = text.removeprefix("job ")
-    part, stored = name.lower(), records.runs(name) if records else []
-    found = {x["job"]: (x["title"], x["gpus"], False) for x in stored}
+    part, stored = name.lower(), records.jobs_named(name) if records else []
+    found = {job: (title, gpus, False) for job, _, title, gpus in stored}
     ended = ((x, False) for x in snapshot.schedule or () if (x.end or math.inf) <= snapshot.time)
     runs = ((x.job, x.running) for x in known_runs(snapshot))
     for job, is_running in sorted((*ended, *runs), key=lambda x: x[1]):  # A running run counts.
