@@ -27,7 +27,7 @@ from fabwatch.model.actions import (
 from fabwatch.model.estimate import NOTHING
 from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.topology import link_name
+from fabwatch.model.topology import Port, link_name
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.util.hostnames import same_host
 from fabwatch.util.tasks import cancel, in_thread
@@ -63,6 +63,9 @@ class Actions:
     @property
     def actuator_names(self) -> list[str]:
         return list(self._executor.actuators)
+
+    async def isolated(self) -> list[Port]:
+        return await self._executor.isolated()
 
     async def request(self, request: ActionRequest) -> Outcome:
         """Do what a person asks, if the guards allow it."""

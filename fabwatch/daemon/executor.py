@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Executor:
-    """Only `read` may be called without the caller's lock on actions."""
+    """Only `read` and `isolated` may be called without the caller's lock on actions."""
 
     def __init__(self, monitor: Monitor, actuators: Mapping[str, Actuator]) -> None:
         self._monitor, self._log = monitor, monitor.records.actions
@@ -49,8 +49,7 @@ class Executor:
             action = await self._prepare(action)
             actuator, found = self._actuator(action), Refusals({Guard.DEVICE: []})
             if action.verb.on_link:
-                for each in self.actuators.values():
-                    out += await self._call(each, each.isolated(snapshot))
+                out = await self.isolated()
                 for drain in self._drains_under(action):  # The scheduler's list may be old.
                     if (state := await self.read(drain)).service is Service.IN:
                         found[Guard.DRAINED] = [state.detail]
@@ -63,6 +62,13 @@ class Executor:
         except FabwatchError as error:
             found = {Guard.DEVICE: [str(error)]}
         return action, found, out
+
+    async def isolated(self) -> list[Port]:
+        """Ask the devices for the ports that anyone has isolated."""
+        ports: list[Port] = []
+        for each in self.actuators.values():
+            ports += await self._call(each, each.isolated(self._monitor.snapshot))
+        return ports
 
     async def carry_out(self, action: Action) -> Action:
         """Store the intent, write, read back, and return the record. The guards have passed."""

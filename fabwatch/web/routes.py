@@ -1,5 +1,6 @@
 """Every HTTP route. The server and the OpenAPI description are both built from this table."""
 
+import asyncio
 from functools import cache
 from typing import Any
 
@@ -12,8 +13,9 @@ from fabwatch.model.controls import Command, Remark
 from fabwatch.model.names import find
 from fabwatch.model.period import ReportJson
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 from fabwatch.store.records import Records
-from fabwatch.util.errors import InputError
+from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.web import (
     actions,
     answers,
@@ -33,6 +35,8 @@ from fabwatch.web.routing import Context, Json, RouteTable
 from fabwatch.web.views import fabric_map, incidents, link, lists, search, silences, suspects
 
 ROUTES = RouteTable()
+
+_ISOLATED_TIMEOUT = 5.0  # Seconds. An actuator's own is longer than a client waits.
 
 _ID = "{id:[0-9]{1,15}}"
 _MAX_QUICK_PAGE = 500
@@ -129,9 +133,14 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
     def answer(snapshot: Snapshot) -> api.WhatIfJson:
         if not (targets := hostlist.expand_bracketed(query.target, lambda x: find(snapshot, x))):
             raise InputError("give a switch, NODE:PORT or a cable as ?target=")
-        return what_if(ctx.published.rules, snapshot, targets)
+        return what_if(ctx.published.rules, snapshot, targets, isolated=isolated)
 
     ctx.published.require_fresh()
+    try:
+        async with asyncio.timeout(_ISOLATED_TIMEOUT):
+            isolated: list[Port] | str = await ctx.backend.actions.isolated()
+    except (FabwatchError, TimeoutError) as error:
+        isolated = str(error) or "the actuator does not answer"
     return await ctx.cached(answer, "slow")
 
 

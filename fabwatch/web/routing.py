@@ -10,6 +10,7 @@ from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.actions import Action, ActionRequest, Breaker, Outcome
 from fabwatch.model.controls import Command, Silence
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.web.access import Access
@@ -30,6 +31,9 @@ class ActionRunner(Protocol):
 
     def page(self, offset: int, limit: int) -> tuple[list[Action], int]:
         """Return some actions, the latest first, and how many there are. This blocks."""
+
+    async def isolated(self) -> list[Port]:
+        """Ask the devices for the ports that anyone has isolated, or raise FabwatchError."""
 
     async def request(self, request: ActionRequest) -> Outcome: ...
 

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 from urllib.parse import urlencode
 
 from fabwatch.engine.engine import Engine
@@ -38,7 +39,10 @@ class Stage:
         self._database = Database(folder)
         self.records = Records(self._database)
         self.actions = SimpleNamespace(
-            settings=ActionsSettings(), actuator_names=[], page=self.records.actions.page
+            settings=ActionsSettings(),
+            actuator_names=[],
+            page=self.records.actions.page,
+            isolated=AsyncMock(return_value=[]),
         )
         self.history = History(folder / "history", HistorySettings(budget=0))
         self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()

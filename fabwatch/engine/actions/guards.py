@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -119,7 +118,7 @@ class Guards:
 
     def _always(self, snapshot: Snapshot, action: Action, incidents: list[Incident]) -> Refusals:
         ports, primary = target_ports(snapshot.wiring, action), self.site.settings.primary
-        is_primary = not primary or same_host(primary, self.site.hostname)
+        is_primary = self.site.settings.is_primary(self.site.hostname)
         refusals: Refusals = {
             Guard.MANAGER: _no_master(snapshot),
             Guard.DATA: self._stale(snapshot, ports),
@@ -196,16 +195,11 @@ class Guards:
         wiring = snapshot.wiring
         if not self._paths or self._paths.wiring is not wiring:
             self._paths = Paths(wiring)
-        situation = situation_of(self.site.rules, snapshot, self._paths)
-        ports = [x for x in map(wiring.index_of, out) if x is not None]
-        ports += wiring.far[ports].tolist()
-        gbps = situation.gbps.copy()
-        gbps[ports] = 0
-        situation = replace(situation, gbps=gbps, isolated={*situation.isolated, *ports})
+        situation = situation_of(self.site.rules, snapshot, self._paths).with_isolated(out)
         # With no job source, the hosts that send are taken for a job. If that is not measured, or
         # if the link's loss would abort a job, one is assumed on every host.
         around = wiring.ports_of_all(wiring.node_of[ends])
-        loads = snapshot.load[around[gbps[around] > 0]]
+        loads = snapshot.load[around[situation.gbps[around] > 0]]
         is_idle = (loads <= self.site.rules.impact.busy).all() and not wiring.reaches_host(ends[0])
         return situation if is_idle else situation.with_assumed_job(self.site.rules)
 

@@ -21,7 +21,7 @@ from fabwatch.model.job import Job
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.subnet import Manager, ManagerState, Subnet
-from fabwatch.model.topology import Tier
+from fabwatch.model.topology import Port, Tier
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.model.wording import job_text, range_text
 from fabwatch.util.arrays import Bools, Floats, Indices, which
@@ -93,6 +93,14 @@ class Situation:
         job = Job(ASSUMED_JOB, (), len(paths.adapters) or int(np.count_nonzero(adapters)))
         placed = PlacedJob(job, workload_of(rules, job), which(wiring.is_host), self.now)
         return replace(self, traffic=Traffic(paths, [placed]))
+
+    def with_isolated(self, isolated: Iterable[Port]) -> "Situation":
+        """Count these ports' links as out of service, although they may still read as up."""
+        ports = [x for x in map(self.wiring.index_of, isolated) if x is not None]
+        ports += self.wiring.far[ports].tolist()
+        gbps = self.gbps.copy()
+        gbps[ports] = 0
+        return replace(self, gbps=gbps, isolated={*self.isolated, *ports})
 
     def disabled_ends(self, link: int) -> list[int]:
         enabled, ends = self.enabled, self.wiring.ends(link)

@@ -15,6 +15,7 @@ from fabwatch.model.estimate import NOTHING
 from fabwatch.model.names import links_of
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Doubles, Floats
 from fabwatch.util.units import iso_time, list_some, plural, rounded
 
@@ -22,14 +23,22 @@ _RELIED_ON = frozenset({"pricing", "jobs", "flap"})
 
 
 def what_if(
-    rules: Rules, snapshot: Snapshot, targets: Sequence[str], is_plan: bool = False
+    rules: Rules,
+    snapshot: Snapshot,
+    targets: Sequence[str],
+    is_plan: bool = False,
+    isolated: Sequence[Port] | str = (),
 ) -> WhatIfJson:
-    """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file."""
-    wiring, now, gbps = snapshot.wiring, snapshot.time, snapshot.working_gbps
+    """Assess taking the targets down. With `is_plan`, the snapshot is only a cabling file.
+
+    `isolated` has the ports that anyone has isolated, or else says why they are unknown.
+    """
+    wiring, now = snapshot.wiring, snapshot.time
     links = sorted({link for target in targets for link in links_of(snapshot, target)})
     paths = Paths(wiring)
     situation = situation_of(rules, snapshot, paths)
-    running = list(situation.traffic.jobs)
+    situation = situation.with_isolated(() if isinstance(isolated, str) else isolated)
+    running, gbps = list(situation.traffic.jobs), situation.gbps
     situation = replace(situation, up=None if is_plan else situation.up).with_assumed_job(rules)
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
     safety, reasons = removal.safety, removal.reasons
@@ -37,6 +46,12 @@ def what_if(
     if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
         safety = Safety.UNKNOWN
         reasons = [f"part of fabwatch is failing: {list_some(sorted(failed))}"]
+    elif safety is not Safety.UNSAFE and isinstance(isolated, str):
+        safety, reasons = Safety.UNKNOWN, [f"others may have isolated links: {isolated}"]
+    if count := np.count_nonzero(
+        (gbps == 0)[wiring.links] & (snapshot.working_gbps[wiring.links] > 0)
+    ):
+        notes.append(f"Isolated by others, and counted as down: {plural(int(count), 'link')}.")
     if is_plan:
         notes.append("No link was read: all are taken to be up, and at their planned speeds.")
     if removal.adapters_cut_off.size and safety is not Safety.UNSAFE:
