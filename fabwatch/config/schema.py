@@ -1,6 +1,7 @@
 """The config file's schema. To add a source or receiver, add its settings class to a union."""
 
 import itertools
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -137,7 +138,8 @@ class Config(FabricConfig):
                 built |= {queue: (each, x) for queue, x in each.build_all(name).items()}
             except InputError as error:
                 raise InputError(f"notify[{number}]: {error}") from None
-        return built
+        is_primary = self.actions.is_primary(socket.gethostname())
+        return {name: x for name, x in built.items() if is_primary or not x[1].is_for_owners}
 
     def actuators(self, sources: Sequence[Source[object]]) -> dict[str, Actuator]:
         context = ActuatorContext((*self.collector, *self.scheduler), sources)

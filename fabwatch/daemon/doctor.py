@@ -27,7 +27,7 @@ from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.store.folder import default_folder
 from fabwatch.util.errors import FabwatchError, SetupError
-from fabwatch.util.hostnames import NodeSelector, same_host
+from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.units import list_some, plural
 from fabwatch.web.access import check_access, page_url
 from fabwatch_exporters.receivers.base import Receiver
@@ -147,7 +147,7 @@ def _actions(
 ) -> Iterator[Check]:
     able = {verb for actuator in actuators.values() for verb in actuator.verbs}
     primary, host = settings.primary, socket.gethostname()
-    is_primary = not primary or same_host(primary, host)
+    is_primary = settings.is_primary(host)
     automatic = [verb for verb in settings.automatic if verb in able]
     if actuators and not is_primary:
         yield Check("actions", "note", "this daemon is not the primary, so it changes nothing")

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import socket
 from dataclasses import replace
 
 import pytest
@@ -292,3 +293,10 @@ async def test_doctor_tries_the_mail_and_names_what_matches_nothing(box, tmp_pat
         ("email/owners", "ok", "the receiver accepted a test alert"),
     ]
     assert set(box.attempts) == {ON_CALL, NOC}
+
+
+@pytest.mark.parametrize(("primary", "writes"), [(socket.gethostname(), True), ("other", False)])
+def test_only_the_primary_of_a_pair_writes_to_owners(tmp_path, primary, writes):
+    mail = PLAIN | OWNERS | {"type": "email", "to": ON_CALL}
+    config = validate(Config, {"notify": [mail], "actions": {"primary": primary}}, tmp_path)
+    assert list(config.receivers()) == ["email", *["email/owners"] * writes]
