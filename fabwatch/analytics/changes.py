@@ -31,9 +31,11 @@ def changes(
     fold: bool = False,
     latest_totals: Sequence[Document] = (),
     warnings: Sequence[str] = (),
+    is_open: bool = False,
 ) -> ChangePageJson:
+    """A period that `is_open` also has what is dated after its end, by a clock that was ahead."""
     log = ChangeLog(database)
-    every = pd.DataFrame(log.find(start, end, scope), columns=Found._fields, dtype=object)
+    every = pd.DataFrame(log.find(start, end, scope, is_open), columns=Found._fields, dtype=object)
     every = every.astype({"time": float, "type": "category"}).sort_values("time", kind="stable")
     chosen = every[every["type"].isin(types)] if types else every
     listed = (_folded(chosen) if fold else chosen.assign(count=1, since=chosen["time"]))[::-1]

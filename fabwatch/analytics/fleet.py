@@ -19,16 +19,19 @@ _TAIL = 0.025  # On each side of a 95 % range.
 _FEW_FAILURES = 10  # With fewer, even a group that is several times worse would not show.
 
 
-def fleet(database: Reader, start: float, end: float, by: FleetField, rows: slice) -> FleetJson:
-    stored = frames.links(database)
+def fleet(
+    database: Reader, start: float, end: float, by: FleetField, rows: slice, is_open: bool = False
+) -> FleetJson:
+    """A period that `is_open` also has what is dated after its end, by a clock that was ahead."""
+    stored, last = frames.links(database), math.inf if is_open else end
     ever = frames.failures(database, stored)
     links = stored.assign(
         since=stored["since"].clip(lower=start),
-        until=stored["until"].clip(upper=end),
-        hours=frames.hours(database, stored, start, end),
+        until=stored["until"].clip(upper=(stored["since"] + HOUR).clip(end, last)),
+        hours=frames.hours(database, stored, start, last),
     )
     links = links[(links["hours"] > 0) & (links["until"] > links["since"])]
-    failures = ever[ever["time"].between(start, end) & ever["place"].isin(links["place"])]
+    failures = ever[ever["time"].between(start, last) & ever["place"].isin(links["place"])]
     own = failures[~failures["shared"]]
     spans = _with_failures(split_by_age(links), own)
     groups, members = memberships(links, spans)
@@ -58,7 +61,7 @@ def fleet(database: Reader, start: float, end: float, by: FleetField, rows: slic
     order = sorted(table, key=lambda x: (x < 0, -table[x]["failures_per_link_year"]["low"], x))
     names = [*groups["name"], UNKNOWN_GROUP]
     whole = _rates(spans.assign(group=0)).get(0)
-    counts, failed_repairs = repairs(database, stored, ever, start, end)
+    counts, failed_repairs = repairs(database, stored, ever, start, last)
     return {
         "start": iso_time(start),
         "end": iso_time(end),
@@ -72,7 +75,7 @@ def fleet(database: Reader, start: float, end: float, by: FleetField, rows: slic
         "worse": worse,
         "repairs": counts,
         "failed_repairs": failed_repairs,
-        "spares": spares(database, stored, links, own, start, end),
+        "spares": spares(database, stored, links, own, start, last),
         "total": len(order),
         "next_offset": rows.stop if rows.stop < len(order) else None,
         "time": iso_time(end),

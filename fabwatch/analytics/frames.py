@@ -21,7 +21,17 @@ _KEYS = {
     "names": _PAIR.format("a_node || ':' || a_port", "b_node || ':' || b_port"),
 }
 _UNDAMAGED = "typeof(since) = 'real' AND a_identity NOT NULL"
+_ONLY_LINKS = """
+WITH adapters AS (SELECT id, a_node, a_port FROM links WHERE a_role = 'host' AND tier != 'scale-up')
+SELECT id FROM adapters
+WHERE a_node IN (SELECT a_node FROM adapters GROUP BY 1 HAVING count(DISTINCT a_port) = 1)"""
+_REAL_FAULTS = """
+SELECT id FROM incidents WHERE id IN (SELECT value FROM json_each(?))
+AND CASE WHEN json_valid(json) THEN json_extract(json, '$.repair') NOT NULL OR EXISTS (
+    SELECT 1 FROM json_tree(incidents.json, '$.findings') WHERE key = 'downs' AND value > 1
+) END"""
 _PHYSICAL = [kind.value for kind in Kind if kind.traits.physical]
+_DOWNS = [kind.value for kind in Kind if kind.traits.drops_link]
 _STATE_CHANGES = (
     *(EntryType.OPENED, EntryType.REOPENED, EntryType.ESCALATED),
     *(EntryType.KIND_CHANGED, EntryType.MERGED),
@@ -61,7 +71,17 @@ def links(database: Reader, columns: Sequence[str] = COLUMNS) -> pd.DataFrame:
     frame = pd.DataFrame(rows, columns=["id", "since", "until", *columns, *_KEYS], dtype=object)
     frame = frame.astype({"id": int} | {x: float for x in _NUMBERS if x in frame}).set_index("id")
     frame["until"] = frame["until"].fillna(np.inf)
+    frame["since"] = _first_watched(database, frame["since"])
     return frame.assign(place=_places(frame)).drop(columns="names")
+
+
+def _first_watched(database: Reader, stored: "pd.Series[float]") -> "pd.Series[float]":
+    """Date each row from its first watched day, which is earlier if the clock was set back."""
+    ids, since = stored.index.to_numpy(), stored.to_numpy(copy=True)
+    for day in read_days(database, 0, since.max(initial=0)):
+        later = np.flatnonzero((since > day.until) & (ids < len(day.seconds)))
+        since[later[day.seconds[ids[later]] > 0]] = day.since
+    return pd.Series(since, stored.index)
 
 
 def _places(links: pd.DataFrame) -> "pd.Series[int]":
@@ -129,7 +149,7 @@ def failures(database: Reader, links: pd.DataFrame) -> pd.DataFrame:
 
     It has an `incident`, a `kind`, a `link` and its `place`. It is `shared` if it took in more
     links than one module or cable serves, as a failed switch does. A fault that was there when its
-    link was first watched is left out.
+    link was first watched is left out, and so is one that may have been its host's reboot.
     """
     log = entries(database, _STATE_CHANGES, "kind", "severity", "merged_into")
     by_incident = log.groupby("incident")
@@ -143,8 +163,17 @@ def failures(database: Reader, links: pd.DataFrame) -> pd.DataFrame:
     is_part = log["incident"].isin(log["incident"][log["merged_into"].notna()])
     found = log[warns & ~is_part].drop_duplicates("incident")
     found = with_links(found[["time", "incident", "kind", "port"]], links)
+    has_other_kind = found["incident"].isin(log["incident"][warns & ~log["kind"].isin(_DOWNS)])
+    found = found[has_other_kind | ~_may_be_reboot(database, found)]
     ends = 1 + links["b_identity"].notna().loc[found["link"]].to_numpy()
     found["shared"] = found["incident"].map(size) > _MAX_LINKS_OF_A_PART * ends
     began = dict(database.rows("SELECT id, began_at FROM incidents"))
     watched_since = found["place"].map(links.groupby("place")["since"].min())
     return found[found["incident"].map(began).astype(float) > watched_since].drop(columns="port")
+
+
+def _may_be_reboot(database: Reader, downs: pd.DataFrame) -> "pd.Series[bool]":
+    """A host's only link is down while the host is off. A repair or a flap shows a fault."""
+    is_only = downs["link"].isin([number for (number,) in database.rows(_ONLY_LINKS)])
+    faults = database.rows(_REAL_FAULTS, json.dumps(downs["incident"][is_only].tolist()))
+    return is_only & ~downs["incident"].isin([number for (number,) in faults])

@@ -108,7 +108,8 @@ def spares(
     ends["replaced"] = ends["replaced"].notna()
     ends["used"] = ends["replaced"] | ends["link"].isin(failures["link"])
     recent = frames.hours(database, stored, watched["until"].max() - _MIN_RECORD, math.inf)
-    ends["in_service"] = ends["link"].map((recent > 0) & (stored["until"] == math.inf))
+    is_current = (stored["until"] == math.inf) & ~stored["place"].isin(_removed(database, stored))
+    ends["in_service"] = ends["link"].map((recent > 0) & is_current)
     ends["hours"] = ends.groupby(["unit", "identity"], sort=False)["hours"].transform("sum")
     units = ends.groupby(["part", "unit"])[["in_service", "replaced", "used", "hours"]].max()
     parts = units.groupby("part").sum()
@@ -121,6 +122,14 @@ def spares(
     parts["spares"] = pd.Series(needed, parts.index, object)
     parts = parts[parts["in_service"] > 0].sort_values("expected", ascending=False, kind="stable")
     return cast(list[SparesJson], parts.drop(columns="hours").reset_index().to_dict("records"))
+
+
+def _removed(database: Reader, links: pd.DataFrame) -> "pd.Series[int]":
+    """Return the places of the links that were removed, and have not been cabled again."""
+    types = EntryType.LINK_ADDED, EntryType.LINK_RECABLED, EntryType.LINK_REMOVED
+    log = frames.with_links(frames.entries(database, types), links)
+    latest = log.drop_duplicates("place", keep="last")
+    return latest["place"][latest["type"] == EntryType.LINK_REMOVED.value]
 
 
 def _quantile(shape: float, chance: float) -> int:

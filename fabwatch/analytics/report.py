@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from fabwatch.model.actions import Action
 from fabwatch.model.cost import Price
@@ -9,9 +12,11 @@ from fabwatch.model.incident import IncidentJson
 from fabwatch.model.period import ReportJson
 from fabwatch.report.period import Past, period_report
 from fabwatch.report.repair_times import ENTRY_TYPES
-from fabwatch.report.totals import Totals
+from fabwatch.report.totals import Totals, check_row
 from fabwatch.store.database import Reader
 from fabwatch.store.records import Document, IncidentDocument
+
+_TotalsRow = Annotated[Document, AfterValidator(check_row)]
 
 _MAX_INCIDENTS = 20
 _INCIDENTS = "SELECT json FROM incidents WHERE began_at < ? AND (at >= ? OR NOT resolved)"
@@ -28,7 +33,7 @@ GROUP BY link ORDER BY 1"""
 
 def totals(database: Reader, latest: Sequence[Document]) -> Totals:
     """Read every row, since the last one before a period may be from long before it."""
-    return Totals([*database.records(Document, "SELECT json FROM totals ORDER BY at"), *latest])
+    return Totals([*database.records(_TotalsRow, "SELECT json FROM totals ORDER BY at"), *latest])
 
 
 def report(

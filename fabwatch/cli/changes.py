@@ -10,7 +10,7 @@ from fabwatch.cli.terminal import print_json, show, working
 from fabwatch.model.api import ChangePageJson
 from fabwatch.model.changes import ChangeType
 from fabwatch.report.changes import changes_lines
-from fabwatch.report.text import MAX_SHOWN
+from fabwatch.report.text import MAX_SHOWN, seconds
 
 
 def changes(
@@ -42,7 +42,9 @@ def changes(
     with working("Asking the daemon"):
         answer: ChangePageJson = client.get("changes", "changes", [*period, *wanted, *size])
         # The period is fixed from here on, or a new change would shift the later pages.
-        period = ("since", answer["start"]), ("until", answer["end"])
+        # An end would leave out what was dated by a clock that was ahead.
+        is_ahead = any(seconds(x["time"]) > seconds(answer["end"]) for x in answer["changes"][:1])
+        period = ("since", answer["start"]), ("until", "" if is_ahead else answer["end"])
         while as_json and (offset := answer["next_offset"]):
             page = client.get("changes", "changes", [*period, *wanted, ("offset", offset)])
             answer["changes"] += page["changes"]

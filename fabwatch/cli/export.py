@@ -33,8 +33,8 @@ def export(
     Example: fabwatch export --out data --since 90d
     """
     client = Client(url, _TIMEOUT, token_file)
-    now = client.get("impact", "time")["time"]  # Every table gets the same period, by its clock.
-    period = {"until": now}
+    now = client.get("impact", "time")["time"]  # Every table gets the same times, by its clock.
+    period: dict[str, str] = {}
     for name, text in (("since", since), ("until", until)):
         with parsing(f"--{name}"):
             period |= {name: iso_time(past_time(f"--{name}", text, seconds(now)))} if text else {}

@@ -16,14 +16,32 @@ _MAX_ROW_GAP = 2 * HOUR  # The rows of two hours in succession are never further
 _DIGITS = 7
 _HOURS = "gpu_hours_stranded", "observed_hours", "planned_hours"
 _AMOUNTS = ["low", "expected", "high", *Waste, *_HOURS, "seen_seconds"]
+_REQUIRED = "time", "low", "expected", "high", "seen_seconds"
+_COLUMNS = ["time", "paced", "scheduled", *_AMOUNTS]
+
+
+def check_row(row: dict[str, Any]) -> dict[str, Any]:
+    """Raise ValueError if a stored row is damaged. A total that is missing would read as a fall."""
+    try:
+        flat = _flattened(row)
+    except (KeyError, TypeError):
+        flat = {}
+    if not all(
+        isinstance(flat.get(x, None if x in _REQUIRED else 0), int | float) for x in _COLUMNS
+    ):
+        raise ValueError("not a row of totals")
+    return row
+
+
+def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**row, **row["gpu_hours_lost"], **row["gpu_hours_lost_to"]}
 
 
 class Totals:
     """Sums the rows of `Snapshot.running_totals`. `spans` has what each added, and when."""
 
     def __init__(self, rows: Iterable[Mapping[str, Any]]) -> None:
-        flat = [{**x, **x["gpu_hours_lost"], **x["gpu_hours_lost_to"]} for x in rows]
-        frame = pd.DataFrame(flat, columns=["time", "paced", "scheduled", *_AMOUNTS], dtype=float)
+        frame = pd.DataFrame([*map(_flattened, rows)], columns=_COLUMNS, dtype=float)
         frame = frame.fillna(0).sort_values("time", kind="stable", ignore_index=True)
         totals, end, before = frame[_AMOUNTS], frame["time"], frame["time"].shift()
         gap, seen = end - before, totals["seen_seconds"]

@@ -1,6 +1,7 @@
 """Finds the changes in the event log: to the fabric, and by maintenance windows and actions."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast, get_args
 
@@ -66,10 +67,16 @@ class ChangeLog:
         stored = self._database.rows(query, json.dumps([*names])) if names else ()
         return {*((x.identity, x.node, x.port) for x in ports), *stored}
 
-    def find(self, start: float, end: float, scope: Scope | None) -> list[Any]:
+    def find(
+        self, start: float, end: float, scope: Scope | None, is_open: bool = False
+    ) -> list[Any]:
         """Return the fields of `Found` for each change, in no order. Few records are decoded."""
         start, end = start - ROUNDING, end + ROUNDING
-        values: list[object] = [json.dumps(get_args(ChangeType)), start, end]
+        values: list[object] = [
+            json.dumps(get_args(ChangeType)),
+            start,
+            math.inf if is_open else end,
+        ]
         if scope is not None:
             hosts = {name for _, node, _ in scope for name in (node, short_host(node))}
             values += json.dumps([identity for identity, *_ in scope]), json.dumps([*hosts])

@@ -32,7 +32,7 @@ async def _changes(ctx: Context, query: ChangesQuery) -> Json[ChangePageJson]:
         scope = _scope(snapshot, ctx.backend.records.changes, name) if name else None
         wanted = query.rows, query.type, scope, query.fold
         found: ChangePageJson = ctx.analyse(
-            "changes:changes", *period, *wanted, latest_totals(snapshot), warnings
+            "changes:changes", *period, *wanted, latest_totals(snapshot), warnings, not query.until
         )
         return found
 

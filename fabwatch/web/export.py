@@ -25,7 +25,8 @@ class ExportQuery(PeriodQuery):
     )
 
     def period(self, now: float, default: float = 0) -> tuple[float, float]:
-        return period({"since": self.since or "1970-01-01", "until": self.until}, now, default)
+        start, end = period({"since": self.since or "1970-01-01", "until": self.until}, now, 0)
+        return start, end if self.until else math.inf  # The clock may have been set back.
 
 
 @ROUTES.add(

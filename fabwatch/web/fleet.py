@@ -21,7 +21,9 @@ class FleetQuery(PeriodQuery, ListQuery):
 async def _fleet(ctx: Context, query: FleetQuery) -> Json[FleetJson]:
     def answer(snapshot: Snapshot) -> FleetJson:
         period = query.period(snapshot.time, YEAR)
-        found: FleetJson = ctx.analyse("fleet:fleet", *period, query.by, query.rows)
+        found: FleetJson = ctx.analyse(
+            "fleet:fleet", *period, query.by, query.rows, not query.until
+        )
         return found
 
     return await ctx.cached(answer, "worker")

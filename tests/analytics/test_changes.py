@@ -185,6 +185,14 @@ def test_a_damaged_row_is_skipped(rig):
     assert (answer["total"], answer["counts"]) == (1, {"link_added": 1})
 
 
+def test_a_damaged_row_of_totals_is_skipped(rig):
+    good = rig.step(19).snapshot.running_totals()
+    damaged = {}, {"time": rig.now}, good | {"gpu_hours_lost": 7}, good | {"seen_seconds": "x"}
+    for at, row in enumerate(damaged):
+        rig.database.write("totals", {"at": START + at + 1}, {"json": json.dumps(row)})
+    assert ask(rig)["summary"] == "No change was seen in 3 h."
+
+
 def test_a_link_that_has_gone_is_still_found_by_its_name(rig, tmp_path):
     ends = port("h4:mlx5_0"), port("l0:4")
     plug(rig, "l0:4", "S7")

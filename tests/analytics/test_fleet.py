@@ -4,16 +4,20 @@ import sqlite3
 from contextlib import closing
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 from scipy.stats import chi2, nbinom
 
 from fabwatch.analytics.fleet import fleet
+from fabwatch.model.event_log import EntryType, LogEntry
 from fabwatch.model.topology import Details, Link, Module
 from fabwatch.report.fleet import fleet_lines
 from fabwatch.store import link_inventory
 from fabwatch.util.units import DAY, HOUR
 from tests.support import rig as rigs
+from tests.support.processes import fabwatch
 from tests.support.rig import HALF, START, port
+from tests.support.stage import Stage
 from tests.support.stored_rig import StoredRig
 
 LINKS = 24
@@ -219,6 +223,46 @@ def test_a_link_keeps_its_past_through_a_new_adapter(rig, monkeypatch):
     answer = ask(rig)
     assert (answer["all"]["links"], answer["all"]["failures"]) == (LINKS, 2)
     assert [x["outcome"] for x in answer["failed_repairs"]] == ["came_back"]
+
+
+@pytest.mark.parametrize(("then", "failures"), [("nothing", 0), ("a repair", 1), ("a flap", 1)])
+def test_a_reboot_is_no_failure_of_a_hosts_only_link(tmp_path, then, failures):
+    rig = StoredRig(tmp_path, rails=1, interval=300)
+    with closing(rig.database):
+        rig.load(0.5)
+        rig.step(3).power_off("h1")
+        assert rig.step(4).open == [("link_down", "warning")]
+        rig.power_on("h1")
+        rig.tell("repaired") if then == "a repair" else rig.step()
+        rig.step(4).step(2 * (then == "a flap"), lambda: rig.bounce("h1:mlx5_0"))
+        assert ask(rig.step(2))["all"]["failures"] == failures
+
+
+def test_a_removed_link_needs_no_spare(rig):
+    def in_service(kind):
+        rig.records.event_log.append(LogEntry(rig.now, kind, ports=(port("h1:mlx5_0"),)))
+        return {x["part"]: x["in_service"] for x in ask(rig.step())["spares"]}
+
+    rig.step(2)
+    assert in_service(EntryType.LINK_REMOVED) == {"P-even": 11, "P-odd": 12}
+    assert in_service(EntryType.LINK_ADDED) == {"P-even": 12, "P-odd": 12}
+
+
+def test_a_clock_that_is_set_back_hides_nothing(rig, tmp_path):
+    flap(rig.step(2), "h1:mlx5_0")
+    rig.records.event_log.append(LogEntry(rig.now, EntryType.MASTER_CHANGED, text="A change."))
+    rig.step().restart(after=-3 * DAY).engine = rig.new_engine()
+    rig.engine.restore_incidents(rig.now, [], 1)
+    flap(rig.step(2), "h2:mlx5_1")
+    with Stage(tmp_path, rig.snapshot) as stage:
+        whole = stage.ask("fleet")[1]["all"]
+        assert (whole["links"], whole["failures"]) == (LINKS, 2)
+        assert whole["link_hours"] == pytest.approx(LINKS * 9 / 6)
+        assert stage.ask("fleet", until=rig.now)[1]["all"]["failures"] == 1
+        assert stage.ask("changes")[1]["counts"] == {"master_changed": 1}
+        assert fabwatch("export", "--out", tmp_path / "out", "--url", stage.url).returncode == 0
+    events = pd.read_parquet(tmp_path / "out/events.parquet")
+    assert events["incident_id"][events["type"] == "opened"].tolist() == [1, 2]
 
 
 def test_the_repair_of_a_link_that_was_never_up_counts(rig):
