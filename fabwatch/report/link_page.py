@@ -1,9 +1,12 @@
 """One link's evidence, for a warranty claim, as one HTML file."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from fabwatch.model.api import LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import CHARTED
+from fabwatch.model.incident import IncidentJson
+from fabwatch.model.kinds import Kind
 from fabwatch.report import link
 from fabwatch.report.charts import Plot, key, level_text, round_levels
 from fabwatch.report.markup import (
@@ -26,7 +29,10 @@ _METHOD = (
     " no reading, or a BER of zero. A baseline is the port's own normal. Limits on light and heat"
     " are the module's own, and those on BER are fabwatch's rules for the link's technology."
 )
-_MODULES_NOTE = "These are the modules in place now. The history may predate them."
+_MODULES_NOTE = "These are the modules in place now."
+_HARDWARE_CHANGES = "module_replaced", "adapter_replaced", "firmware_changed"
+_HARDWARE_KINDS = [kind for kind in Kind if kind.traits.physical or kind.traits.fails_host]
+_KILLED_JOBS = re.compile(r", and (?!is down now).* ended with it", re.DOTALL)
 
 _Window = tuple[float, float]
 
@@ -42,7 +48,7 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         f"Link evidence: {link_name(ends)}",
         f"{span_text(*map(iso_time, window))}, as recorded by fabwatch",
         tag("p.lead", f"{link.state_text(answer)}. {link.bounces_text(answer, hours)}"),
-        section("Hardware", _hardware(ends), notes([_MODULES_NOTE])),
+        section("Hardware", _hardware(ends), notes([_MODULES_NOTE, *_replacements(answer)])),
         tag("div.beside.measures", (section(link_name([end]), _measures(end)) for end in ends)),
         section(
             "History, in UTC",
@@ -51,9 +57,8 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         section("Limits", table(*link.limits(answer)), notes([link.OTHER_LIMITS])),
         section(
             "Incidents, latest first",
-            # This goes to a vendor, so it leaves out the cost and the action, which name jobs.
-            [incident_card(x, {"Action": ""}) for x in answer["incidents"]]
-            or tag("p", "This link has had no incident."),
+            [_without_jobs(x) for x in answer["incidents"] if x["kind"] in _HARDWARE_KINDS]
+            or tag("p", "This link has had no hardware fault."),
         ),
         section(
             "Link downs, latest first",
@@ -63,6 +68,21 @@ def link_page(answer: LinkDetailJson, hours: float) -> str:
         if downs
         else None,
     )
+
+
+def _without_jobs(incident: IncidentJson) -> Html:
+    """Show an incident to a vendor. Its cost, its action and its symptoms can name jobs."""
+    shown = incident.copy()
+    shown["summary"] = _KILLED_JOBS.sub(", and a job ended with it", incident["summary"])
+    shown["findings"] = [x for x in incident["findings"] if x["kind"] in _HARDWARE_KINDS]
+    return incident_card(shown, {"Action": ""})
+
+
+def _replacements(answer: LinkDetailJson) -> Iterator[str]:
+    """Name the earlier hardware, since a claim is often written after the swap."""
+    for change in answer.get("changes") or ():
+        if change["type"] in _HARDWARE_CHANGES:
+            yield f"{minute(change['time'])}: {change['text']}"
 
 
 def _hardware(ends: Sequence[LinkEndJson]) -> Html:

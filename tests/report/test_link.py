@@ -91,6 +91,26 @@ def test_the_page_has_the_evidence_and_nothing_of_jobs():
     assert "secret-model" not in page.text
 
 
+def test_the_page_names_no_job_that_the_link_killed_or_that_congested_it():
+    rig = Rig(jobs=(job("secret-model"),)).step(3)
+    rig.bounce("h1:mlx5_0")
+    rig.step().jobs = ()
+    flap = rig.step(3).incident.to_json()
+    assert "secret-model" in flap["summary"]
+    stall = flap | {"id": 2, "kind": "congestion", "summary": "Job secret-model has stalled"}
+    page = Page(link_page(answer(FAILING, incidents=[flap, stall]), 24))
+    assert "went down once, and a job ended with it" in page.text
+    assert "secret-model" not in page.text
+
+
+def test_the_page_names_a_module_that_was_taken_out():
+    texts = {"module_replaced": "MT1 is now MT123.", "maintenance_started": "For secret-model."}
+    changes = [{"time": iso_time(START), "type": x, "text": y} for x, y in texts.items()]
+    page = Page(link_page(answer(FAILING) | {"changes": changes}, 24))
+    assert "MT1 is now MT123." in page.text
+    assert "secret-model" not in page.text
+
+
 @pytest.mark.parametrize(("up", "state"), [(None, "State unknown"), (0, "DOWN")])
 def test_a_lone_port_of_which_nothing_is_known(up, state):
     known = answer(end("leaf", {}), up=up)
