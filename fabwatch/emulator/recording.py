@@ -17,6 +17,7 @@ from fabwatch.formats.tables.small_tables import write_topology
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.topology import NO_DETAILS, Module
 from fabwatch.util.arrays import Bools
+from fabwatch.util.errors import InputError
 from fabwatch.util.units import iso_time
 
 _ROWS_PER_GROUP = 500_000
@@ -25,6 +26,7 @@ _MODULE_FIELDS = ("vendor", "part", "serial")
 
 def record(emulator: Emulator, times: Iterable[float], folder: Path, seed: int) -> int:
     """Write the trace, topology, jobs and ground truth. Return the number of trace rows."""
+    _claim(folder)
     times = iter(times)
     start = next(times)
     sources = EmulatedSources(emulator, seed, start)
@@ -36,6 +38,15 @@ def record(emulator: Emulator, times: Iterable[float], folder: Path, seed: int) 
         truth["source_faults"] = sources.truth()
     (folder / "truth.json").write_text(json.dumps(truth, indent=2) + "\n")
     return rows
+
+
+def _claim(folder: Path) -> None:
+    """Replace only an earlier run's files, since a site's own tables have the same names."""
+    if not (folder / "truth.json").exists():
+        for name in ("trace.parquet", "topology.csv", "jobs.csv"):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} is not an emulated run's; choose another folder")
+        (folder / "truth.json").touch()  # So that a run that is interrupted can be repeated.
 
 
 def _write_trace(steps: Iterator[list[Batch]], path: Path) -> int:

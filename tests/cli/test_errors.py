@@ -148,3 +148,10 @@ def test_other_mistakes(tmp_path, arguments, status, expected):
 )
 def test_a_mistake_in_the_command_is_one_line(arguments, said):
     assert said in message(fabwatch(*arguments), 2)
+
+
+def test_emulate_leaves_a_sites_own_tables_alone(tmp_path):
+    (plan := tmp_path / "topology.csv").write_text("mine")
+    arguments = "emulate", "--out", tmp_path, "--fabric", "small", "--hours", "0.1"
+    assert "choose another folder" in message(fabwatch(*arguments), 2)
+    assert (list(tmp_path.iterdir()), plan.read_text()) == ([plan], "mine")
