@@ -77,6 +77,17 @@ def test_a_netbox_export(read):
     assert [x.partition(", since")[0] for x in warnings] == [f"line {x}: skipped" for x in "345"]
 
 
+@pytest.mark.parametrize(
+    ("states", "kept"),
+    [(("Connected", "Planned", "decommissioning", ""), "14"), (("Planned", "Planned"), "12")],
+)
+def test_cables_that_are_not_laid_are_left_out_unless_none_is(read, states, kept):
+    rows = (f"gpu{x},mlx5_0,leaf1,{x},{state}\n" for x, state in enumerate(states, 1))
+    plan, warnings = read("Device A,Port A,Device B,Port B,Status\n" + "".join(rows))
+    assert "".join(link.b.port for link in plan.links) == kept
+    assert len(warnings) == len(states) - len(kept)
+
+
 def test_a_point_to_point_sheet(read):
     header = ["Rack", "U", "Name", "HCA/Port", "Rack", "U", "Name", "Port"]
     book = workbook(SU1=[header, ["R1", 22, "gpu1", 1, "N1", 30, "leaf1", "1/2"]])

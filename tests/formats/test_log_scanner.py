@@ -187,6 +187,13 @@ def test_every_line_of_a_jobs_log_is_the_jobs():
     assert [line.origin for line in scan(f"kernel: {DOWN}", job=True)] == [Origin.JOB]
 
 
+@pytest.mark.parametrize("written", ["2026-10-25T00:30:00", "2026-10-25T01:30:00"])
+def test_a_new_line_is_new_in_the_hour_that_repeats(written):
+    text = f"Oct 25 02:30:00 gpu07 kernel: {DOWN}"
+    (line,) = scan(text, now=at(written) + 10, zone=ZoneInfo("Europe/Berlin"))
+    assert line.time == at(written)
+
+
 def test_rsyslogs_repeats_are_counted():
     (line,) = scan(f"Mar  2 10:00:00 gpu07 kernel: message repeated 3 times: [ {DOWN}]")
     assert line.count == 3

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # How far ahead a line may seem to be, from a wrong clock or zone, and still be of this year.
 _MAX_AHEAD = 26 * 3600.0
+_JUST_WRITTEN = 600.0  # Seconds.
 _YEARS_BACK = 8  # The longest wait for a 29 February.
 # Hours from UTC. Names that several zones share, such as CST and IST, are taken as local.
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
@@ -42,7 +43,10 @@ def read_time(found: re.Match[str], now: float, zone: tzinfo | None) -> float | 
     for each in range(latest, latest - (1 if year else _YEARS_BACK + 2), -1):
         try:
             within = _zone((found["zone"] or "").strip()) or zone
-            time = datetime(each, month, day, hour, minute, second, tzinfo=within).timestamp()
+            moment = datetime(each, month, day, hour, minute, second, tzinfo=within)
+            time = moment.timestamp()
+            if abs(now - time - 3600) < _JUST_WRITTEN:  # The clocks may have gone back an hour.
+                time = moment.replace(fold=1).timestamp()
         except (ValueError, OverflowError):
             continue
         if year or time <= now + _MAX_AHEAD:

@@ -60,6 +60,7 @@ _PER_GIGA = {"k": 1e6, "m": 1e3, "g": 1.0}
 _UNKNOWN = ("", "unknown", "tbd", "tba", "na", "none")
 _SEVERAL_PORTS = re.compile(r"\d ?[,;&+] ?\D*\d")
 _NO_LINK = re.compile(r"power|usb|(?:dcim|circuits)\W+(?!interface$).+", re.IGNORECASE)
+_NOT_LAID = re.compile(r"planned|decommission(?:ing|ed)")
 _MAX_GBPS, _MAX_METRES = 1e6, 1e7
 _DATES = 631_152_000, 4_102_444_800  # 1990 to 2100.
 
@@ -162,6 +163,10 @@ class CableCells:
                 for row, cell in enumerate(column.cells.to_pylist()):
                     if isinstance(cell, str) and cell.strip() and _is_unknown(cell):
                         reasons[row] = f"{column.name} is {cell!r}, so the cable has no known end"
+        states = self._read("status", _lower)
+        absent = {row: x for row, x in enumerate(states) if x and _NOT_LAID.fullmatch(x)}
+        if len(absent) < len(states):  # A list with nothing else is the plan of a new fabric.
+            reasons |= {row: f"its status is {state!r}" for row, state in absent.items()}
         for reason in dict.fromkeys(reasons.values()):
             first, *others = sorted(row for row, x in reasons.items() if x == reason)
             more = f" (as on {plural(len(others), 'more line')})" * bool(others)

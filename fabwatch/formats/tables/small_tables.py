@@ -345,7 +345,9 @@ def parse_pace(table: ParsedTable) -> tuple[JobThroughput, ...]:
 
 def topology_format(site: CableList | None) -> TableFormat[Topology]:
     header = CableHeader(site or CableList())
-    return TableFormat(partial(parse_topology, site=site), header, COLUMNS[len(header) :])
+    return TableFormat(
+        partial(parse_topology, site=site), header, (*COLUMNS[len(header) :], "status")
+    )
 
 
 TOPOLOGY = topology_format(None)
