@@ -217,6 +217,8 @@ def test_every_view_fits_a_phone_in_the_dark(page, demo):
         assert words in page.inner_text("main"), address
         assert not re.search(r"undefined|NaN|null|\[object", page.inner_text("main")), address
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), address
+    for each in page.locator("#nav a").all():
+        expect(each).to_be_in_viewport(ratio=1)
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")
     page.get_by_role("button", name="Switch to the light theme").click()
     page.reload()

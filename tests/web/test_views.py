@@ -8,10 +8,11 @@ import pytest
 from fabwatch.emulator.shapes import build_fabric
 from fabwatch.model.topology import Details, Link, Module, Node, Port, Role, Topology
 from fabwatch.runtime.files import load_topology
+from fabwatch.util.errors import SourceError
 from fabwatch.web.requests import MapQuery, OverviewQuery
 from fabwatch.web.views import fabric_map, incidents
 from tests.support.processes import get
-from tests.support.rig import HALF, Rig, job
+from tests.support.rig import HALF, Rig, job, port
 from tests.support.stage import Stage, snapshot_of
 
 GUID = 0x0002C90300AB12CD
@@ -29,7 +30,7 @@ LABELLED = Topology(
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     snapshot = snapshot_of(LABELLED, down=[0])
-    snapshot = replace(snapshot, details={0: Details(Module(serial="MT2312"))})
+    snapshot = replace(snapshot, details={0: Details(Module(part="MMA4Z00", serial="MT2312"))})
     with Stage(tmp_path_factory.mktemp("stage"), snapshot) as stage:
         yield stage
 
@@ -85,6 +86,7 @@ def test_a_bad_question_is_explained(stage, path, parameters, status, words):
         ("0300:ab12", "node", "h1"),
         ("c-17", "link", "h1:mlx5_0"),
         ("mt23", "link", "h1:mlx5_0"),
+        ("mma4z", "link", "h1:mlx5_0"),
         ("ls9", "link", "leaf:et-0/0/1:2"),
         ("leaf:et", "link", "leaf:et-0/0/1:2"),
         ("#1", "incident", "1"),
@@ -94,6 +96,22 @@ def test_search(stage, text, kind, name):
     first = stage.ask("views/search", q=text)[1]["found"][0]
     assert first["type"] == kind
     assert first["name"] == name
+
+
+@pytest.mark.parametrize(
+    ("isolated", "verdict", "words"),
+    [
+        ([], "safe", ""),
+        ([port("s2:1")], "unsafe", "Isolated by others, and counted as down: 1 link."),
+        (SourceError("UFM is down"), "unknown", "others may have isolated links: UFM is down"),
+    ],
+)
+def test_what_if_counts_the_links_that_others_isolated(tmp_path, isolated, verdict, words):
+    with Stage(tmp_path, Rig(jobs=()).step(2).snapshot) as stage:
+        stage.actions.isolated.side_effect = [isolated]
+        answer = stage.ask("what-if", target="l0:51")[1]
+    assert answer["verdict"] == verdict
+    assert words in " ".join(answer["reasons"] + answer["notes"])
 
 
 def test_only_the_pages_own_files_are_served(stage):

@@ -104,10 +104,14 @@ def _links(snapshot: Snapshot, text: str, named: Named | None) -> _Matches:
         found[link] = f"cable {label}"
     listed = [(link, x.module) for link, x in wiring.cables.items() if x.module]
     for port, module in (*listed, *((x, y.module) for x, y in list(snapshot.details.items()))):
-        if (serial := module and module.serial) and part in serial.lower():
-            found[int(wiring.link_of[port])] = f"module {serial}"
+        if module and (fact := next(_containing(part, module.serial, module.part), None)):
+            found[int(wiring.link_of[port])] = f"module {fact}"
     for link, detail in found.items():
         yield str(wiring.ports[wiring.ends(link)[0]]), wiring.link_name(link), detail
+
+
+def _containing(part: str, *texts: str | None) -> Iterator[str]:
+    return (text for text in texts if text and part in text.lower())
 
 
 def _jobs(snapshot: Snapshot, text: str, records: Records | None) -> _Matches:
