@@ -138,7 +138,7 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
     ctx.published.require_fresh()
     try:
         async with asyncio.timeout(_ISOLATED_TIMEOUT):
-            isolated: list[Port] | str = await ctx.backend.actions.isolated()
+            isolated: list[Port] | str = await ctx.actions.isolated()
     except (FabwatchError, TimeoutError) as error:
         isolated = str(error) or "the actuator does not answer"
     return await ctx.cached(answer, "slow")
