@@ -8,7 +8,7 @@ TEST_PACKAGES := ibsim-utils libumad2sim0 opensm infiniband-diags prometheus eth
 	prometheus-alertmanager prometheus-node-exporter prometheus-snmp-exporter snmpsim mosquitto \
 	chromium gnumeric systemd logrotate rsyslog systemd-journal-remote xz-utils
 
-.PHONY: demo quick test test-programs crash-test lint scorecard impact-score action-score fleet-score risk-score bench generated lock
+.PHONY: demo quick test test-bytecode test-programs crash-test lint scorecard impact-score action-score fleet-score risk-score bench generated lock
 
 demo: .venv/.product
 	$(BIN)/fabwatch demo
@@ -20,6 +20,10 @@ quick: lint
 test: .venv/.tools test-programs
 	@$(BIN)/python -m compileall -q fabwatch exporters rules
 	$(PYTEST) --durations 20
+
+# Where Python is told to write no bytecode, each worker would compile all the tests again.
+test-bytecode: .venv/.tools
+	@-PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only >/dev/null
 
 test-programs:
 	@.ci/install-packages $(TEST_PACKAGES) || echo "The tests that need them will be skipped."

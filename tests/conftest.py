@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the modules and the tests, which live until the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Mark the tests that read real captures as slow, and run the slow folders first."""
@@ -33,13 +47,14 @@ def pytest_collection_modifyitems(items):
 def _shared_state_folder(tmp_path_factory):
     """No daemon that a test starts may meet the user's state."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        yield
+        patch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
 
 
 @pytest.fixture(autouse=True)
-def _own_state_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+def _own_state_folder(_shared_state_folder, monkeypatch):
+    # Not in pytest's own folder, all of which it lists each time that it makes a `tmp_path`.
+    monkeypatch.setenv("XDG_STATE_HOME", tempfile.mkdtemp(dir=_shared_state_folder))
 
 
 @pytest.fixture(scope="session")

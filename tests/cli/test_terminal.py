@@ -92,9 +92,8 @@ class Lab:
             '[[collector]]\ntype = "sysfs"\nroot = "sys"\nhost = "gpu01"\n'
             f'[[notify]]\ntype = "webhook"\nurl = "http://127.0.0.1:{free_port()}"\n'
         )
-        # The last --listen counts, and a restart must keep its port.
-        program = ["sh", "-c", f'exec "$@" --listen {self.url[7:]}', "sh", *FABWATCH]
-        self.daemon = Daemon(self.folder, config=config, program=program).__enter__()
+        port = self.url.rpartition(":")[2]  # A restart must keep it.
+        self.daemon = Daemon(self.folder, config=config, port=port).__enter__()
 
     def kill(self):
         self.daemon.process.kill()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.deployment import DEPLOY, output
-from tests.support.processes import PATIENCE, Daemon, need
+from tests.support.processes import FABWATCH, PATIENCE, Daemon, need
 
 UNITS = sorted(DEPLOY.glob("systemd/*.service"))
 DROP_INS = [each.stem for each in DEPLOY.glob("systemd/drop-ins/*.conf")]
@@ -95,7 +95,7 @@ def test_the_daemon_speaks_as_its_unit_expects(tmp_path):
                 awaited.discard(systemd.recv(100).decode())
 
         environment = os.environ | given | {"XDG_STATE_HOME": ""}
-        with Daemon(tmp_path, config=config, env=environment) as daemon:
+        with Daemon(tmp_path, config=config, env=environment, program=FABWATCH) as daemon:
             hears("READY=1", "WATCHDOG=1")
             assert (tmp_path / "state/token").is_file()
             daemon.process.send_signal(signal.SIGHUP)

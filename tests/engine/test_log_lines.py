@@ -224,6 +224,7 @@ def test_where_only_logs_see_a_link_each_down_counts_once(seed):
             rig.restart()
     assert rig.step(3).incident.lead.evidence["downs"] == downs
     assert rig.pages == [("opened", "flap")]
+    rig.interval = 120  # Nothing is logged from here on.
     assert rig.minutes(6 * 60).pages[1:] == [("resolved", "flap")]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -13,6 +14,12 @@ UNSHARE = ["unshare", *([] if os.geteuid() == 0 else ["--map-root-user"]), "--ne
 SETUP = """
 mount -t sysfs sysfs /sys && ip link set lo up && ip link add a0 type veth peer name b0 &&
 ip link set a0 up && ip link set b0 up && exec "$@"
+"""
+GET = """
+import http.client, sys
+connection = http.client.HTTPConnection("127.0.0.1", 10490)
+connection.request("GET", "/api/v1/" + sys.argv[1])
+print(connection.getresponse().read().decode())
 """
 
 
@@ -33,23 +40,26 @@ def test_a_bouncing_veth_pair_flaps(tmp_path, keys):
             enter = ["nsenter", "--target", str(daemon.pid), *user, "--net", *command]
             return subprocess.run(enter, env=environment, capture_output=True, timeout=PATIENCE)
 
-        def status():
-            return json.loads(inside(sys.executable, *FABWATCH[1:], "status", "--json").stdout)
+        def ask(name):
+            return json.loads(inside(sys.executable, "-S", "-c", GET, name).stdout)[name]
+
+        def sees(up):
+            return any(x["a"]["port"] == "a0" and x["up"] == up for x in ask("links"))
 
         def flaps():
-            incidents = status()["incidents"]
+            incidents = ask("incidents")
             return [
                 x for x in incidents if x["severity"] != "info" and x["ports"][0]["port"] == "a0"
             ]
 
         try:
             until(lambda: "Listening" in log.read_text(), "the daemon", log.read_text)
-            until(lambda: status()["links"], "the first sweep", log.read_text)
-            assert status()["incidents"] == []
+            until(lambda: sees(True), "the first sweep", log.read_text)
+            assert ask("incidents") == []
             for _ in range(3):
                 for state in ("down", "up"):
                     assert inside("ip", "link", "set", "b0", state).returncode == 0
-                    status()
+                    until(partial(sees, state == "up"), f"the link to be {state}")
             (incident,) = until(flaps, "a flap", log.read_text)
         finally:
             daemon.terminate()

@@ -45,7 +45,7 @@ TOOLS = "smpquery", "ibportstate"
 
 
 class Victim(Lives):
-    def __init__(self, lab, folder, patch):
+    def __init__(self, lab, folder):
         super().__init__(folder, CONFIG)
         self.lab, self.gate, self._state = lab, folder / "gate", folder / "state"
         env = lab.env()
@@ -54,15 +54,11 @@ class Victim(Lives):
             real = need(name, "infiniband-diags")
             (folder / name).write_text(WRAPPER.format(gate=self.gate, name=name, real=real))
             (folder / name).chmod(0o755)
-        self._env, self._patch = env | {"PATH": f"{folder}:{env['PATH']}"}, patch
+        self._env = env | {"PATH": f"{folder}:{env['PATH']}"}
 
     def start(self):
         self.lab.reap()
-        with self._patch.context() as patch:
-            for name, value in self._env.items():
-                patch.setenv(name, value)
-            patch.chdir(self.lab.directory)
-            super().start()
+        super().start(cwd=self.lab.directory, env=self._env)
         until(self.ready, "the first sweep")
         self._client = Client(self.url, token_file=self._state / "token")
 
@@ -135,8 +131,8 @@ class Victim(Lives):
         until(lambda: not any(map(is_running, orphans)), "the orphaned write to land")
 
 
-def test_kills_leave_no_port_down_that_the_record_does_not_show(lab, tmp_path, monkeypatch):
-    draw, victim, counts = random.Random(17), Victim(lab, tmp_path, monkeypatch), Counter()
+def test_kills_leave_no_port_down_that_the_record_does_not_show(lab, tmp_path):
+    draw, victim, counts = random.Random(17), Victim(lab, tmp_path), Counter()
     plan = draw.sample(list(product(VERBS, POINTS, range(ROUNDS))), KILLS)
     victim.start()
     try:

@@ -223,7 +223,7 @@ assert "pandas" not in sys.modules
 
 @pytest.mark.slow
 def test_a_port_on_a_reused_index_has_only_its_own_history(tmp_path):
-    rig, history = Churning(interval=1800), History(tmp_path, HistorySettings())
+    rig, history = Churning(interval=7200), History(tmp_path, HistorySettings())
 
     def record(steps):
         for _ in range(steps):
@@ -232,7 +232,7 @@ def test_a_port_on_a_reused_index_has_only_its_own_history(tmp_path):
     record(3)
     before = rig.indices[NIC]
     rig.replace_host("h1", "h5")
-    record(9 * 48)
+    record(9 * 12)
     came = rig.replace_host("h2", "h6").now
     record(4)
     (chart,) = history.series([port("h6:mlx5_0")], START, rig.now)

@@ -16,8 +16,8 @@ class Lives:
         self._config = folder / "fabwatch.toml"
         self._config.write_text(f'listen = "{self.url[7:]}"\nstate_dir = "state"\n{config}')
 
-    def start(self):
-        self.process = forked("run", "--config", self._config)
+    def start(self, **where):
+        self.process = forked("run", "--config", self._config, **where)
 
     def ready(self):
         assert self.process.is_alive()

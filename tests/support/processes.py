@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import multiprocessing
 import os
 import re
 import shutil
@@ -14,8 +13,10 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import chdir, suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing import forkserver
 from pathlib import Path
 
 import pytest
@@ -25,8 +26,6 @@ FABWATCH = [sys.executable, "-m", "fabwatch"]
 PATIENCE = 90
 
 _ports = itertools.count(os.getpid())
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["tests.support.preloaded"])
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -66,24 +65,34 @@ def get(url):
         return 0, ""
 
 
-def forked(*arguments, cwd=None, outputs=()):
-    """The real command in a process of its own, which is spared two seconds of imports."""
-    from tests.support.preloaded import run
+@cache
+def _start_fork_server():
+    """It finds what to preload only from the checkout's root, and would not say if it failed."""
+    forkserver.set_forkserver_preload(["tests.support.preloaded"])
+    with chdir(Path(__file__).parents[2]):
+        forkserver.ensure_running()
 
-    given = list(map(str, arguments)), dict(os.environ), cwd or Path.cwd(), outputs
-    process = _forks.Process(target=run, args=given, daemon=True)
+
+def forked(*arguments, cwd=None, env=None, outputs=()):
+    """The real command in a process of its own, which is spared two seconds of imports."""
+    from tests.support.preloaded import Command
+
+    _start_fork_server()
+    process = Command(
+        list(map(str, arguments)), dict(env or os.environ), cwd or Path.cwd(), outputs
+    )
     process.start()
     return process
 
 
-def fabwatch(*arguments, cwd=None, **options):
+def fabwatch(*arguments, cwd=None, env=None, **options):
     argv = [*FABWATCH, *map(str, arguments)]
-    if options:
-        options |= {"capture_output": True, "text": True, "timeout": PATIENCE, "cwd": cwd}
-        return subprocess.run(argv, **options)
+    if options or "LD_PRELOAD" in (env or ()):
+        options |= {"capture_output": True, "text": True, "timeout": PATIENCE}
+        return subprocess.run(argv, cwd=cwd, env=env, **options)
     with tempfile.TemporaryDirectory() as folder:
         outputs = Path(folder, "out"), Path(folder, "err")
-        process = forked(*arguments, cwd=cwd, outputs=outputs)
+        process = forked(*arguments, cwd=cwd, env=env, outputs=outputs)
         process.join(PATIENCE)
         process.kill()
         return subprocess.CompletedProcess(argv, process.exitcode, *map(Path.read_text, outputs))
@@ -102,17 +111,24 @@ def samples_of(text, name):
 
 
 class Daemon:
-    """`fabwatch run` or `demo`, on a port of the system's choosing."""
+    """`fabwatch run` or `demo`, by default on a port of the system's choosing.
 
-    def __init__(self, folder, *arguments, config=None, program=FABWATCH, **options):
-        argv = [*program, *(arguments or ["run"]), "--listen", "127.0.0.1:0"]
+    One whose config names its collectors is forked, unless a `program` is given. The rest start as
+    a user's would, so `LD_PRELOAD` can show them a simulated adapter to find.
+    """
+
+    def __init__(self, folder, *arguments, config=None, program=None, cwd=None, env=None, port=0):
+        argv = [*(arguments or ["run"]), "--listen", f"127.0.0.1:{port}"]
         if config is not None:
             (folder / "fabwatch.toml").write_text(config)
             argv += ["--config", str(folder / "fabwatch.toml")]
-        self._log = folder / "fabwatch.log"
+        self._log, where = folder / "fabwatch.log", {"cwd": cwd or folder, "env": env}
         with self._log.open("w") as log:
-            options.setdefault("cwd", folder)
-            self.process = subprocess.Popen(argv, stdout=log, stderr=log, **options)
+            if program or "[[collector]]" not in (config or ""):
+                argv = [*(program or FABWATCH), *argv]
+                self.process = subprocess.Popen(argv, stdout=log, stderr=log, **where)
+            else:
+                self.process = forked(*argv, outputs=[self._log] * 2, **where)
 
     def __enter__(self):
         try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from fabwatch.config.schema import Config
@@ -9,7 +10,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.address_table import AddressTable
 from fabwatch.model.batch import Batch, Row, SourceInfo
-from fabwatch.model.catalogue import lookup
+from fabwatch.model.catalogue import CounterAlias, lookup
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
 from fabwatch.model.job import Job
@@ -43,8 +44,14 @@ def triple(estimate):
     return estimate.low, estimate.expected, estimate.high
 
 
+@cache
 def port(name):
     return port_from_name(*name.split(":"))
+
+
+@cache
+def _alias(counter):
+    return CounterAlias(counter, 1e-9) if counter.endswith("_seconds") else lookup(counter)
 
 
 class Rig:
@@ -158,9 +165,7 @@ class Rig:
             if name not in self.silent:
                 row.gauges = dict(self.gauges[name])
                 for counter, total in self.counters[name].items():
-                    alias = lookup(counter)
-                    if counter.endswith("_seconds"):
-                        alias = type(alias)(counter, 1e-9)
+                    alias = _alias(counter)
                     row.count(alias, min(int(total / alias.scale), alias.ceiling))
             rows.append(row)
         batch = Batch.from_rows(SourceInfo("rig"), self.now, rows, self.discovered)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 from urllib.parse import urlencode
 
+from fabwatch.analytics.worker import Worker
 from fabwatch.engine.engine import Engine
 from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.address import Address
@@ -25,6 +26,8 @@ from fabwatch_exporters.metrics.exposition import MetricsSettings
 from tests.support.processes import free_port, get
 from tests.support.rig import START, rules
 
+_WORKER = Worker()  # It keeps no state, and takes seconds to start, so all stages share it.
+
 
 class Stage:
     """With `locked`, reads need the token, as they do beyond loopback."""
@@ -33,6 +36,7 @@ class Stage:
         self.health, self.late = DaemonHealth("1", "default", 60, 0.1), 0
         self.published = Published(MetricsSettings(), rules(), snapshot, lambda: self.health)
         self.published.ready, self.published.swept_at = True, time.monotonic()
+        self.published.worker = SimpleNamespace(call=_WORKER.call, close=lambda: None)
         self.published.update(snapshot)
         self.access = Access(AccessSettings(), Address("127.0.0.1", 0), folder)
         self.access.guards_reads = locked

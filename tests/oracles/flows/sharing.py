@@ -1,6 +1,7 @@
 """Max-min fair sharing of channels, by progressive filling."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -48,8 +49,9 @@ class SprayedTraffic(Traffic):
         return self.pinned + sprayed
 
     def avoiding(self, crowded: Bools) -> Traffic:
-        weight = self._weight * _BACK_OFF ** (self._paths @ crowded)
-        return SprayedTraffic(self.pinned, self._demand, self._paths, self._flow, weight)
+        other = copy(self)
+        other._weight = self._weight * _BACK_OFF ** (self._paths @ crowded)
+        return other
 
 
 def fair_rates(traffics: Sequence[Traffic], capacity: Doubles) -> Doubles:
