@@ -41,6 +41,7 @@ def test_a_cable_bounced_under_a_job_names_that_job_and_its_gpus(lab, tmp_path):
                 return done.returncode, json.loads(done.stdout)
 
             daemon.until(lambda: daemon.api("jobs"), "the job")
+            daemon.sweeps(2)  # One reading shows nothing of a counter.
             assert ask("check", "node[001-004]")[0] == 0
             assert ask("job", job)[1]["verdict"] == "no_evidence"
             assert not ask("what-if", "node002:mlx5_0")[1]["safe"]
