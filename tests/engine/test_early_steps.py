@@ -61,6 +61,18 @@ def test_a_link_that_stays_down_is_judged_when_it_is_read_again_after_the_wait()
     assert rig.pages == [("opened", "flap")]
 
 
+def test_a_relapse_is_not_excused_by_a_state_that_was_last_read_while_the_repair_settled():
+    rig = bounced_once()
+    rig.bounce(LINK)
+    rig.step().tell("repaired").step(11)
+    rig.set_link(LINK, up=np.nan)
+    rig.step(3).down(LINK)
+    early(rig, 1)
+    rig.up(LINK)
+    early(rig, 6)
+    assert rig.incident.repair.state == "failed"
+
+
 def test_another_links_step_does_not_judge_the_first_down_of_a_reboot():
     rig = bounced_once(interval=60)
     rig.down(LINK)

@@ -138,10 +138,18 @@ class LinkState(PortArrays):
             at = self.changed_at[port] = float(np.fmax(up.at[port], readings.inactive_since[port]))
             self.down_since[port] = at if is_down[port] else np.nan
             if is_down[port] and self.up_at[port] > -np.inf and not readings.logged[port]:
-                yield DownObservation(port, "state", float(self.up_at[port]), at, 1)
+                yield DownObservation(port, "state", self._last_up(readings, port, at), at, 1)
             elif is_down[port]:
                 self.between_transitions[port] = True
         copy_where(self.up_at, up.at, (up.value > 0) & ~is_down)
+
+    def _last_up(self, readings: Readings, port: int, before: float) -> float:
+        """States may be read less often than counts, so a count that rose dates a down better."""
+        times = [self.up_at.item(port)]
+        if downs := readings.sampled("link_downs"):
+            rose = (end for end in readings.wiring.ends(port) if downs.delta[end] > 0)
+            times += (downs.at.item(end) - downs.span.item(end) for end in rose)
+        return max((time for time in times if time < before), default=times[0])
 
     def _downs_among(self, readings: Readings) -> Floats:
         """Count the downs among transitions, which alternate between down and up."""
