@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -72,8 +72,7 @@ class Batch:
     # What hosts know of their own ports, by row. A scan's addresses are in its topology.
     addresses: AddressTable = field(default_factory=lambda: NO_ADDRESSES)
     dump: Dump | None = None  # The tables to check. Only `routes` are used for prices.
-    # It has only the states and downs of a few ports, which were read between its source's sweeps.
-    is_quick: bool = False
+    is_quick: ClassVar[bool] = False
 
     @classmethod
     def from_rows(
@@ -106,3 +105,9 @@ class Batch:
             symbols = sum(np.where(x == MISSING, 0, x) * np.uint64(n) for n, x in bins.items())
             counters["corrected_bits"] = Counter(np.where(bins[1] == MISSING, MISSING, symbols))
         return counters
+
+
+class QuickBatch(Batch):
+    """The states and downs of a few ports, which were read between their source's sweeps."""
+
+    is_quick = True

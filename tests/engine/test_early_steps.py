@@ -1,11 +1,10 @@
 """Steps between sweeps, which hold only the states and downs of a few links."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from fabwatch.model.batch import Batch, Row, SourceInfo
+from fabwatch.model.batch import QuickBatch, Row, SourceInfo
 from fabwatch.model.catalogue import lookup
 from fabwatch.model.snapshot import Inputs
 from tests.support.rig import Rig, job, port
@@ -21,7 +20,7 @@ def early(rig, seconds, link=LINK):
             rows.append(row := Row(port(name)))
             row.count(lookup("link_downs"), rig.counters[name]["link_downs"])
             row.gauges = dict(rig.gauges[name]) if name in rig.ends(link) else {}
-    batch = replace(Batch.from_rows(SourceInfo("rig"), rig.now + seconds, rows), is_quick=True)
+    batch = QuickBatch.from_rows(SourceInfo("rig"), rig.now + seconds, rows)
     rig.snapshot, events = rig.engine.step(batch.time, [batch], Inputs(rig.plan, rig.jobs))
     rig.events += events
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.inventory import Targets
-from fabwatch.model.batch import MISSING, Batch
+from fabwatch.model.batch import MISSING, Batch, QuickBatch
 from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Bools, Counts, Floats, Indices, which
 
@@ -115,7 +115,7 @@ class SuspectReader:
         for name in _STATES if is_down else state:  # A link that is training has no speed yet.
             gauges[name][is_own] = state[name]
         ports, time = tuple(targets.ports[x] for x in rows.tolist()), (began + now) / 2
-        return Batch(self._source, ports, time, {"link_downs": downs}, gauges, is_quick=True)
+        return QuickBatch(self._source, ports, time, {"link_downs": downs}, gauges)
 
 
 def _is_down(state: Mapping[str, Floats]) -> Bools:
