@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -250,3 +251,12 @@ text = Exposition(MetricsSettings()).render(rig.step(30).snapshot, DaemonHealth(
 assert b"fabwatch_incident_info" in text and "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_zipped_text_is_one_gzip_member_with_the_same_series():
+    rig, exposition = Rig().step(), Exposition(MetricsSettings())
+    unzipper = zlib.decompressobj(31)  # It reads one member, and checks the CRC and the size.
+    unzipped = unzipper.decompress(exposition.render(rig.snapshot, HEALTH, zipped=True))
+    assert (unzipper.eof, unzipper.unused_data) == (True, b"")
+    start = b"# HELP fabwatch_ports "  # The process's own figures come before this.
+    assert unzipped.partition(start)[2] == render(rig).encode().partition(start)[2] != b""

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import product
+from itertools import chain, product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
@@ -26,13 +24,13 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import part_text
 from fabwatch.util.arrays import Bools
 from fabwatch.util.units import HOUR
+from fabwatch_exporters.metrics.compression import gzipped
 from fabwatch_exporters.metrics.groups import GroupRenderer
 from fabwatch_exporters.metrics.ports import PortRenderer
 from fabwatch_exporters.metrics.text import Chunks, family, info, labels, texts
 
 MAX_AUTO_PORTS = 10_000  # About 250,000 series, which a small Prometheus can take.
 
-_GZIP, _MAX_PENDING_CHUNKS = 31, 4
 _INCIDENT_MEASURES: Mapping[str, tuple[str, Callable[[Incident], float]]] = {
     "opened_timestamp_seconds": ("When the incident opened.", lambda each: each.opened_at),
     "gpus_affected": ("GPUs that the incident slows.", lambda each: each.impact.gpus_affected),
@@ -69,20 +67,13 @@ class Exposition:
         self._groups, self._ports = GroupRenderer(), PortRenderer()
 
     def render(self, snapshot: Snapshot, daemon: DaemonHealth, zipped: bool = False) -> bytes:
-        if not zipped:
-            return b"".join(self._chunks(snapshot, daemon))
-        # One family is zipped while the next is written, and the whole text is never held.
-        zipper, parts = isal_zlib.compressobj(1, wbits=_GZIP), list[Future[bytes]]()
-        with ThreadPoolExecutor(1) as zipping:
-            for chunk in self._chunks(snapshot, daemon):
-                parts.append(zipping.submit(zipper.compress, chunk))
-                wait(parts[-_MAX_PENDING_CHUNKS - 1 : -_MAX_PENDING_CHUNKS])
-        return b"".join([*(part.result() for part in parts), zipper.flush()])
+        sections = self._sections(snapshot, daemon)
+        return gzipped(sections) if zipped else b"".join(chain.from_iterable(sections))
 
-    def _chunks(self, snapshot: Snapshot, daemon: DaemonHealth) -> Chunks:
-        yield generate_latest(_Families(snapshot, daemon))
-        yield from _each_incident(snapshot.incidents, snapshot.wiring)
-        yield from self._groups.render(snapshot)
+    def _sections(self, snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Chunks]:
+        yield iter([generate_latest(_Families(snapshot, daemon))])
+        yield _each_incident(snapshot.incidents, snapshot.wiring)
+        yield self._groups.render(snapshot)
         yield from self._ports.render(snapshot, self._selected_ports(snapshot))
 
     def _selected_ports(self, snapshot: Snapshot) -> Bools:

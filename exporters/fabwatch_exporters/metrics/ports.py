@@ -1,6 +1,6 @@
 """Renders the series of each port and link."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,8 @@ class PortRenderer:
         self._addresses: AddressBook | None = None
         self._info_labels: Texts = None
 
-    def render(self, snapshot: Snapshot, selected: Bools) -> Chunks:
+    def render(self, snapshot: Snapshot, selected: Bools) -> Iterator[Chunks]:
+        """Yield the families, each of which is rendered only when it is read."""
         wiring = snapshot.wiring
         ports = np.flatnonzero(selected & wiring.current)
         if wiring is not self._wiring or not np.array_equal(ports, self._ports):
@@ -65,16 +66,20 @@ class PortRenderer:
         for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
             for value, name in table.items():
                 if value in columns:
-                    values = columns[value][ports]
-                    if (behind := snapshot.totals_behind.get(value)) is not None:
-                        # A fall would look like a reset.
-                        values = np.where(behind[ports], np.nan, values)
-                    if scale := _TO_BASE_UNIT.get(value):
-                        values = values.astype(np.float64) * scale
-                    yield from family(f"port_{name}", _HELP[value], self._port_labels, values)
-        yield from self._baselines(snapshot)
-        yield from info("port", "A port's GUID, LID and number, and its peer.", self._info_labels)
-        yield from info("link", "The two ends of a link, the host's first.", self._link_labels)
+                    yield self._family(snapshot, value, name, columns[value])
+        yield self._baselines(snapshot)
+        yield info("port", "A port's GUID, LID and number, and its peer.", self._info_labels)
+        yield info("link", "The two ends of a link, the host's first.", self._link_labels)
+
+    def _family(self, snapshot: Snapshot, value: str, name: str, column: NDArray[Any]) -> Chunks:
+        values = column[self._ports]
+        if (behind := snapshot.totals_behind.get(value)) is not None:
+            values = np.where(
+                behind[self._ports], np.nan, values
+            )  # A fall would look like a reset.
+        if scale := _TO_BASE_UNIT.get(value):
+            values = values.astype(np.float64) * scale
+        yield from family(f"port_{name}", _HELP[value], self._port_labels, values)
 
     def _baselines(self, snapshot: Snapshot) -> Chunks:
         size, ports, rows = len(snapshot.wiring), self._ports, self._port_labels

@@ -45,7 +45,8 @@ def family(name: str, text: str, rows: Texts, values: NDArray[Any]) -> Chunks:
     if np.abs(values).max() < _EXACT and (values == (whole := values.astype(np.int64))).all():
         values = whole  # Whole numbers are written twice as fast.
     # Each line ends with the name that begins the next, which leaves one part fewer to join.
-    lines = _joined(rows, arrow.to_arrow(values).cast(pa.large_string()), f"\n{name}")
+    numbers = arrow.to_arrow(values).cast(pa.large_string())
+    lines = pc.binary_join_element_wise(rows, _scalar(f"\n{name}"), numbers)  # The last separates.
     # An Arrow string array already holds its text end to end.
     _, offsets, data = lines.buffers()
     start, end = np.frombuffer(offsets, np.int64)[[lines.offset, lines.offset + len(lines)]]
