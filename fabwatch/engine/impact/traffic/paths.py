@@ -45,16 +45,21 @@ class SwitchGraph:
         return self._target[ranges(self._first_edge[ranks], ends[ranks])]
 
     def components(self, up: Bools) -> Indices:
-        """Return each node's connected component, given which links are up."""
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
+        """Return the number of each node's connected component, given which links are up.
 
-        alive, size = np.zeros(len(self._source), np.bool_), len(self._rank)
+        scipy.sparse can do this, but takes a third of a second to import.
+        """
+        alive, root = np.zeros(len(self._source), np.bool_), np.arange(len(self._rank))
         alive[self._edge_of[up]] = True
         alive &= self._source < self._target
-        ends = self._source[alive], self._target[alive]
-        graph = coo_array((np.ones(len(ends[0])), ends), shape=(size, size))
-        return connected_components(graph, directed=False)[1].astype(np.intp)
+        one, other = self._source[alive], self._target[alive]
+        while (apart := one != other).any():
+            one, other = one[apart], other[apart]
+            np.minimum.at(root, np.maximum(one, other), np.minimum(one, other))
+            while (root != (above := root[root])).any():
+                root = above
+            one, other = root[one], root[other]
+        return np.unique(root, return_inverse=True)[1]
 
     @memoized
     def _search(self, first: int) -> Hops:
