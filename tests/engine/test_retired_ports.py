@@ -7,7 +7,7 @@ import pytest
 
 from fabwatch.engine.common.port_arrays import PortArrays
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.ingest.port_index import RetiredPorts
+from fabwatch.engine.ingest.port_index import PortIndex, RetiredPorts
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.controls import Remark, Silence
 from fabwatch.model.snapshot import Inputs
@@ -184,3 +184,14 @@ def test_erasing_leaves_earlier_snapshots_alone():
         earlier = rig.snapshot
     assert np.isnan(rig.snapshot.totals["tx_bytes"][index])
     assert earlier.totals["tx_bytes"][index] == held > 0
+
+
+def test_a_jobs_host_that_has_no_ports_is_forgotten_once_the_job_is_gone():
+    index = PortIndex()
+    index.select(Batch.from_rows(SourceInfo("a"), START, [Row(Port("kept", "1"))]))
+    index.learn_hosts(["kept", "gone"])
+    index.learn_hosts(["busy"])
+    index.retire(START, np.zeros(1, np.bool_))
+    rows = [Row(Port(name, "1")) for name in ("gone", "busy")]
+    index.select(Batch.from_rows(SourceInfo("b"), START, rows))
+    assert {node.name for node in index.wiring().nodes if node.role} == {"kept", "busy"}

@@ -97,6 +97,7 @@ class PortIndex(Part):
         self._circuit_ports: dict[tuple[str, str], int] = {}
         self.switching: Indices = np.zeros(0, np.intp)  # The same ports, in the latest wiring.
         self._job_hosts: set[str] = set()
+        self._busy_hosts: set[str] = set()  # Of the latest jobs.
         self._wiring: Wiring | None = None
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -153,6 +154,7 @@ class PortIndex(Part):
             if all(stale[self._index(port)] for link in links for port in link[:2]):
                 del self._discovered[source]
                 self._wiring = None
+        self._job_hosts = self._busy_hosts | self._job_hosts & self.wiring().node_index.keys()
         alone = self.wiring().peer[: len(stale)] == NO_PEER
         gone = which(stale & alone & ~self.is_read()[: len(stale)])
         if self._retired_ports.update(now, gone.tolist()):
@@ -181,7 +183,8 @@ class PortIndex(Part):
 
     def learn_hosts(self, names: Iterable[str]) -> None:
         """Mark the nodes that jobs run on as hosts, even if no topology says so."""
-        new = set(names) - self._job_hosts
+        self._busy_hosts = set(names)
+        new = self._busy_hosts - self._job_hosts
         self._job_hosts |= new
         if self._wiring and any(n.role is None and n.name in new for n in self._wiring.nodes):
             self._wiring = None
