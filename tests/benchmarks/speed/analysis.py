@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from pathlib import Path
 
 import pyarrow.csv
 import pyarrow.parquet
@@ -22,8 +23,9 @@ def _write_csv(folder):
             out.write(part)
 
 
-def _analysis_of(folder, fabric, hours, *scenario):
-    """At 60 s, with twelve counters and eight gauges. By default it has the demo's faults."""
+def _analysis_of(folder, fabric, hours):
+    """At 60 s, with every counter and a dozen faults."""
+    scenario = "--scenario", Path(__file__).with_name("dozen_faults.toml")
     run(*FABWATCH, "emulate", "--out", folder, "--fabric", fabric, "--hours", hours, *scenario)
     fresh(_write_csv, folder)
     tables = "--topology", folder / "topology.csv", "--jobs", folder / "jobs.csv"
@@ -31,19 +33,13 @@ def _analysis_of(folder, fabric, hours, *scenario):
 
 
 def measure(folder):
-    (healthy := folder / "healthy.toml").write_text('interval = "60s"\n')
-    cases = (
-        ("512 ports with no fault", SMALL, ("--scenario", healthy), 5, 7),
-        ("512 ports with three faults", SMALL, (), 5, 7),
-        ("4,080 ports with three faults", LARGE, (), 4, 3),
-    )
-    for what, fabric, scenario, limit, rounds in cases:
-        analyze = _analysis_of(folder, fabric, 24, *scenario)
+    for ports, fabric, rounds in ((512, SMALL, 3), (4080, LARGE, 1)):
+        analyze = _analysis_of(folder, fabric, 24)
         read = sys.executable, "-c", f"import pandas; pandas.read_csv('{folder}/trace.csv')"
         runs = [(*run(*analyze), run(*read)[0]) for _ in range(rounds)]
         ours, memory, theirs = map(statistics.median, zip(*runs, strict=True))
-        work = f"`analyze` of a day's CSV, {what}, beside `pandas.read_csv`"
-        yield at_most(work, ours / theirs, limit, f"{ours:.1f} s, {theirs:.1f} s")
+        work = f"`analyze` of a day's CSV, {ports:,} ports, 12 faults, beside `pandas.read_csv`"
+        yield at_most(work, ours / theirs, 3, f"{ours:.1f} s, {theirs:.1f} s")
     short, little = run(*_analysis_of(folder, LARGE, 2.4))
     yield at_most("Ten times the trace: time", ours / short, 12, f"{short:.1f} s, {ours:.1f} s")
     sizes = f"{little >> 20:.0f} MiB, {int(memory) >> 20} MiB"

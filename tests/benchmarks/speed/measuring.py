@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import asyncio
 import multiprocessing
 import os
 import statistics
@@ -17,8 +18,8 @@ class Result(NamedTuple):
     met: bool | None = None
 
 
-def at_most(work, ratio, limit, detail):
-    return Result(work, f"{ratio:.1f} times ({detail})", f"at most {limit}", ratio <= limit)
+def at_most(work, ratio, limit, detail, digits=1):
+    return Result(work, f"{ratio:.{digits}f} times ({detail})", f"at most {limit}", ratio <= limit)
 
 
 def faster(work, ratio, least, detail):
@@ -40,7 +41,12 @@ def in_turn(rounds, *works):
 def fresh(function, *arguments):
     """Its result in a new process, whose memory is all its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(_call, function, *arguments).result()
+
+
+def _call(function, *arguments):
+    result = function(*arguments)
+    return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
 
 def run(*argv):

@@ -1,7 +1,7 @@
-"""The text of /metrics for 100,000 ports of 20 series, beside prometheus-client's own."""
+"""The text of /metrics for 100,000 ports, beside prometheus-client's own."""
 
 import gzip
-from dataclasses import replace
+import math
 
 import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
@@ -25,9 +25,9 @@ class _Families:
             for name, values in columns.items():
                 family = kind(f"fabwatch_port_{name}", "Help.", labels=("node", "port"))
                 for port, value in zip(snapshot.wiring.ports, values.tolist(), strict=True):
-                    family.add_metric(port[:2], value)
+                    if not math.isnan(value):
+                        family.add_metric(port[:2], value)
                 self._families.append(family)
-        assert len(self._families) == 20
 
     def collect(self):
         return self._families
@@ -37,13 +37,6 @@ def measure(folder):
     cluster, engine = Cluster(100_000, START), Engine(rules(), INTERVAL)
     for now in START + INTERVAL * np.arange(1.0, 4):
         snapshot, _ = engine.step(now, [cluster.sample(now)], cluster.inputs)
-    snapshot = replace(
-        snapshot,
-        totals={x: y for x, y in snapshot.totals.items() if x != "tx_wait_ticks"},
-        gauges={x: y for x, y in snapshot.gauges.items() if x != "enabled"},
-        log_ber_baseline=None,
-        rx_dbm_baseline=None,
-    )
     health = DaemonHealth("1", "bench", INTERVAL, 0)
     exposition = Exposition(MetricsSettings(ports="all"))
 
@@ -56,5 +49,5 @@ def measure(folder):
     registry.register(_Families(snapshot))
     theirs = seconds(lambda: gzip.compress(generate_latest(registry), compresslevel=1))
     ours = (before + in_turn(5, render)[0]) / 2
-    work = f"Render and zip {len(snapshot.wiring):,} ports of 20 series, beside prometheus-client"
-    yield faster(work, theirs / ours, 50, f"{ours:.2f} s, {theirs:.1f} s")
+    work = f"Render and zip {len(snapshot.wiring):,} ports, beside prometheus-client"
+    yield faster(work, theirs / ours, 60, f"{ours:.2f} s, {theirs:.1f} s")
