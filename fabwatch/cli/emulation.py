@@ -14,26 +14,18 @@ from fabwatch.cli.options import Listen, Seed, listen_address
 from fabwatch.cli.terminal import say, show_incidents, with_progress, working
 from fabwatch.model.address import DEFAULT_ADDRESS
 from fabwatch.util.errors import FabwatchError, InputError
-from fabwatch.util.units import DAY, HOUR, duration_text, plural
+from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, plural
 
 _HISTORY = 3 * HOUR
 _PAST = 182 * DAY  # Before that history. It has events and daily measures, and no charts.
 _BAD_BATCH = 8  # How many times as often its links fail.
 _PRECURSORS = 0.8  # The share of failures that follow a sign.
 _INTERVAL = 20.0
-_STEPS_PER_POINT = 15  # Storing history and planning in each replayed step would double the wait.
+# So that the demo starts soon, only the end of its history is sampled at the usual interval.
+_PAST_INTERVAL, _RECENT = 5 * MINUTE, 20 * MINUTE
 _MAX_SPEED = 1000
 _START = datetime(2026, 1, 1, tzinfo=UTC).timestamp()  # Fixed, so that a seed fixes every byte.
 _MAX_DURATION = 366 * DAY
-# Added to the default scenario: a fault between switches, which is cheaper to isolate than to keep.
-_TRUNK_FAULT = """
-[[fault]]
-kind = "flap"
-on = "trunk"
-job = "llm-pretrain"
-start = "155m"
-every = "40s"
-"""
 
 
 class _DemoClock:
@@ -69,12 +61,11 @@ def demo(
     address = listen_address(listen, DEFAULT_ADDRESS)
     clock = _DemoClock(speed)
     folder = TemporaryDirectory(prefix="fabwatch-demo-")
-    scenario = Path(folder.name, "scenario.toml")
-    scenario.write_text((files("fabwatch.emulator") / "demo.toml").read_text() + _TRUNK_FAULT)
+    scenario = Path(str(files("fabwatch.emulator") / "demo.toml"))
     settings = {
         "fabric": "demo",
         "listen": address,
-        "interval": _INTERVAL,
+        "interval": _PAST_INTERVAL,
         "state_dir": Path(folder.name),
         "collector": [EmulatorSettings(seed=seed, scenario=scenario)],
         "actuator": [{"type": "emulator"}],
@@ -94,10 +85,13 @@ def demo(
             f" {plural(len(fabric.topology.links), 'link')}."
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )
-        with daemon.monitor.fast_forward(history_every=_STEPS_PER_POINT):
-            for step in range(round(_HISTORY / _INTERVAL)):
-                await daemon.tick(hurry=step % _STEPS_PER_POINT > 0)
-                clock.at += _INTERVAL
+        began, recent = clock.at, clock.at + _HISTORY - _RECENT
+        await replay(began, round((recent - began) / _PAST_INTERVAL) + 1, _PAST_INTERVAL)
+        await daemon.set_interval(_INTERVAL)
+        await replay(recent + _INTERVAL, round(_RECENT / _INTERVAL) - 1, _INTERVAL)
+        daemon.actions.after_step()
+        await daemon.actions.idle()
+        clock.at += _INTERVAL
         clock.released = time.monotonic()
         daemon.on_event = announce
         show_incidents([incident.to_json() for incident in daemon.published.snapshot.incidents])
@@ -110,6 +104,12 @@ def demo(
             )
         say(f"For commands that change something: export FABWATCH_TOKEN={daemon.access.token}")
         say(f"Metrics: {url}/metrics    API: {url}/api/v1/incidents    Ctrl-C stops it.")
+
+    async def replay(first: float, steps: int, interval: float) -> None:
+        with daemon.monitor.fast_forward(history_every=round(_PAST_INTERVAL / interval)):
+            for step in range(steps):
+                clock.at = first + step * interval
+                await daemon.tick(hurry=True)
 
     def announce(event: Event) -> None:
         if event.type is not EventType.CHANGED:
@@ -149,7 +149,7 @@ def emulate(
         ),
     ] = None,
     scenario: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Jobs and faults. Default: the demo's.")
+        Path | None, typer.Option(metavar="FILE", help="Jobs and faults. Default: three faults.")
     ] = None,
     hours: Annotated[
         float | None, typer.Option(metavar="H", help="Default: the scenario's duration, or 6.")

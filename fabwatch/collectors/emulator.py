@@ -18,7 +18,7 @@ from fabwatch.util.tasks import DaemonThreadExecutor
 class EmulatorSettings(CollectorSettings):
     type: Literal["emulator"] = "emulator"  # An emulated fabric, with its jobs.
     fabric: str | None = None  # A name or a shape. The default is the scenario's.
-    scenario: ConfigPath | None = None  # A scenario file. The default is the demo's.
+    scenario: ConfigPath | None = None  # A scenario file. The default has three faults.
     seed: int = Field(default=0, ge=0)  # The same seed gives the same run.
 
     def build(self, name: str, context: CollectorContext) -> "EmulatorCollector":

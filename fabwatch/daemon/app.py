@@ -117,6 +117,12 @@ class Daemon:
             heap.release_memory()
             self.actions.after_step()
 
+    async def set_interval(self, interval: float) -> None:
+        """Sweep the same sources at another interval."""
+        self._config = self._config.model_copy(update={"interval": interval})
+        await self.actions.reconfigure(self._config, self.sources.actuators)
+        await self.monitor.reconfigure(self._config, self.sources)
+
     async def _check_clock(self) -> None:
         """Follow a lasting jump of the clock. Sources hold times too, so they are restarted."""
         clock, old = self._clock, self.sources

@@ -261,8 +261,8 @@ class Scenario(Settings):
 
 
 def load_scenario(path: Path | None, fabric: str | None = None) -> Scenario:
-    """Load a scenario file, or the demo's scenario if there is no path."""
-    source = path or files(__package__) / "demo.toml"
+    """Load a scenario file, or the default scenario if there is no path."""
+    source = path or files(__package__) / "default.toml"
     try:
         text = source.read_text(encoding="utf-8-sig")
         return validate(Scenario, parse_toml(text) | ({"fabric": fabric} if fabric else {}), Path())
