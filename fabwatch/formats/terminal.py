@@ -12,6 +12,7 @@ from itertools import chain, groupby
 
 from fabwatch.formats import hostlist
 from fabwatch.formats.infiniband.transcript import split_tool_errors
+from fabwatch.formats.logs.times import read_zone
 from fabwatch.formats.parallel_shell import BLOCK_HEADER, HOSTS
 from fabwatch.formats.shell import join_continued
 from fabwatch.formats.text import HEAD_BYTES, PROMPT, TOOL
@@ -319,14 +320,15 @@ def _opens_shell(command: str) -> bool:
 
 
 def _time(line: str) -> float | None:
-    """Read what `date` prints. A zone's abbreviation is ambiguous, so it is taken as UTC."""
+    """Read what `date` prints. A zone whose name is ambiguous or unknown is taken as UTC."""
     with suppress(ValueError, OverflowError):
         if line[0].isdigit():
             moment = datetime.fromisoformat(line)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         words = [x for x in line.split()[1:] if not (x.isupper() and len(x) > 2)]
+        zone = next(filter(None, map(read_zone, line.split())), UTC)
         clock = "%I:%M:%S %p" if len(words) > 4 else "%H:%M:%S"
-        moment = datetime.strptime(" ".join(words), f"%b %d {clock} %Y").replace(tzinfo=UTC)
+        moment = datetime.strptime(" ".join(words), f"%b %d {clock} %Y").replace(tzinfo=zone)
         return moment.timestamp()
     return None
 

@@ -169,6 +169,7 @@ def test_each_tool_is_compared_with_itself_whatever_else_a_file_holds(save):
     ("first", "second", "span"),
     [
         ("Sat Jan 31 09:00:00 UTC 2026\n", "Sat Jan 31 09:20:00 AM UTC 2026\n", "09:20"),
+        ("Sat Jan 31 10:00:00 CET 2026\n", "Sat Jan 31 01:20:00 AM PST 2026\n", "09:20"),
         ("$ perfquery 1 2\n", "$ sleep 60\n$ perfquery 1 2\n", "13:00"),
         ("", "", "13:00"),
     ],

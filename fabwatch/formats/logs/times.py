@@ -42,7 +42,7 @@ def read_time(found: re.Match[str], now: float, zone: tzinfo | None) -> float | 
     latest = int(year) if year else datetime.fromtimestamp(now + _MAX_AHEAD, UTC).year + 1
     for each in range(latest, latest - (1 if year else _YEARS_BACK + 2), -1):
         try:
-            within = _zone((found["zone"] or "").strip()) or zone
+            within = read_zone((found["zone"] or "").strip()) or zone
             moment = datetime(each, month, day, hour, minute, second, tzinfo=within)
             time = moment.timestamp()
             if abs(now - time - 3600) < _JUST_WRITTEN:  # The clocks may have gone back an hour.
@@ -58,7 +58,7 @@ def plausible(time: float) -> float | None:
     return time if 0 <= time < 2**33 else None
 
 
-def _zone(text: str) -> tzinfo | None:
+def read_zone(text: str) -> tzinfo | None:
     if not text.startswith(("+", "-")):
         return timezone(timedelta(hours=_ZONES[text])) if text in _ZONES else None
     offset = timedelta(hours=int(text[1:3]), minutes=int(text[-2:]))
