@@ -84,6 +84,8 @@ class Client:
         if isinstance(answer, dict) and status >= 400 and "error" in answer:
             raise _ERRORS.get(status, FabwatchError)(str(answer["error"]))
         message = f"{self._url} is not a fabwatch daemon; give its address with --url"
+        if status == 500:
+            message = f"{self._url} failed with HTTP status 500; its log says why"
         if not 0 < status < 500:  # The answer was cut short, or is a proxy's.
             raise NoAnswerError(message, f"HTTP status {status}" if status else "it was cut short")
         raise FabwatchError(message)

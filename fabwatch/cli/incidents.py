@@ -7,7 +7,7 @@ import typer
 
 from fabwatch.cli.client import Client
 from fabwatch.cli.options import PAST_HELP, Json, TokenFile, Url, time_query
-from fabwatch.cli.terminal import print_json, show
+from fabwatch.cli.terminal import print_json, show, warn
 from fabwatch.model.api import IncidentPageJson
 from fabwatch.model.incident import IncidentJson
 from fabwatch.report.text import (
@@ -59,7 +59,10 @@ def incidents(
     query: list[tuple[str, object]] = [(name, x) for name, x in filters.items() if x]
     query += time_query("since", "--since", since) + time_query("until", "--until", until)
     query += ("limit", limit), ("offset", offset)
-    page: IncidentPageJson = Client(url, token_file=token_file).get("incidents", "total", query)
+    client = Client(url, token_file=token_file)
+    page: IncidentPageJson = client.get("incidents", "total", query)
+    if trouble := client.get("health", "trouble")["trouble"]:
+        warn(f"the daemon {trouble}, so resolved incidents may be missing")
     if as_json:
         print_json(page)
     else:

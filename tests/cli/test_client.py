@@ -1,6 +1,7 @@
 """How the commands find a daemon and its token, and what they say when they cannot."""
 
 import socket
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -63,3 +64,17 @@ def test_a_daemon_that_is_there_is_not_said_to_need_starting(stage):
         pytest.raises(FabwatchError, match=r"no answer in 0\.05 s"),
     ):
         health(f"127.0.0.1:{mute.getsockname()[1]}", timeout=0.05)
+
+
+def test_a_list_that_lacks_the_stored_incidents_says_so(tmp_path):
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        stage.health = replace(stage.health, storage_error="cannot write its state")
+        done = CliRunner().invoke(build_app(), ["incidents", "--url", stage.url])
+    assert "cannot write its state, so resolved incidents may be missing" in done.output
+
+
+def test_a_fault_in_the_daemon_is_not_taken_for_a_wrong_address(tmp_path):
+    with Stage(tmp_path, Rig().step().snapshot) as stage:
+        stage.actions.isolated.side_effect = RuntimeError
+        with pytest.raises(FabwatchError, match="status 500; its log says why"):
+            Client(stage.url).get("what-if", "safe", [("target", "s1")])
