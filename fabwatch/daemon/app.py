@@ -28,14 +28,16 @@ from fabwatch.model.topology import Port
 from fabwatch.store.folder import default_folder, lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
+from fabwatch.util.tasks import in_thread
 from fabwatch.web.access import Access, page_url
 from fabwatch.web.published import Published
 from fabwatch.web.server import serve
 
 _WAIT_FOR_SWEEPS = 0.8  # Of an interval. What comes later joins the next step.
 _NEED_A_RESTART = ("listen", "state_dir", "history")
-# Seconds. After each system call, the event loop waits this long for a busy thread.
-_SWITCH_INTERVAL = 0.001
+# Seconds. After each system call or query, a thread waits this long for a busy one, and a
+# request makes hundreds of those.
+_SWITCH_INTERVAL = 0.0002
 _WATCHDOG_INTERVAL = 5.0  # Seconds between pings of systemd's watchdog.
 
 log = logging.getLogger(__name__)
@@ -58,7 +60,14 @@ class Daemon:
         folder = config.state_dir or default_folder()
         self._lock = lock(folder)
         self.access = Access(config.access, config.listen, folder)
-        self.monitor = Monitor(config, folder, clock.now, self.sources, on_step=self._publish)
+        self.monitor = Monitor(
+            config,
+            folder,
+            clock.now,
+            self.sources,
+            self._publish,
+            lambda event: self.on_event(event),
+        )
         if isinstance(clock, SteadyClock):
             clock.not_before(self.monitor.checkpoint.time)
         self.suspects = Suspects(self.monitor)
@@ -114,7 +123,7 @@ class Daemon:
         self._ticked_at = time.monotonic()
         self.published.swept_at = self._ticked_at if self.sources.has_read else None
         if not hurry:
-            heap.release_memory()
+            await in_thread(heap.release_memory)
             self.actions.after_step()
 
     async def set_interval(self, interval: float) -> None:
@@ -148,14 +157,12 @@ class Daemon:
                 await self.actions.reconfigure(self._config, self.sources.actuators)
                 await old.stop()
 
-    def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
+    def _publish(self, snapshot: Snapshot) -> None:
         if snapshot.wiring is not self.published.snapshot.wiring:
             # The wiring's millions of objects would make each full GC take a second.
             heap.settle()
         self.published.update(snapshot)
         self._watch_list.offer(snapshot)
-        for event in events:
-            self.on_event(event)
 
     def _faulty_ports(self) -> list[Port]:
         return faulty_ports(self.published.snapshot)

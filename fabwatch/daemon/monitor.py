@@ -34,7 +34,7 @@ from fabwatch.store.database import Database, Row
 from fabwatch.store.history.history import History
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError, NotFoundError
-from fabwatch.util.tasks import in_thread
+from fabwatch.util.tasks import in_thread, yielding
 
 _SAVE_AT_GROWTH = 1.1  # The checkpoint is saved at once when this many times more ports are read.
 _REPORT_TIMEOUT = 25.0  # Seconds. This is less than the page waits for an answer.
@@ -52,7 +52,7 @@ class _StepResult(NamedTuple):
 class Monitor:
     """The engine with its storage and receivers.
 
-    `sources` are saved in the same checkpoint as the engine. `on_step` is called after each commit.
+    `sources` are saved in the same checkpoint as the engine. The callbacks run after each commit.
     """
 
     def __init__(
@@ -61,9 +61,11 @@ class Monitor:
         folder: Path,
         clock: Callable[[], float],
         sources: Checkpointable,
-        on_step: Callable[[Snapshot, list[Event]], None] = lambda snapshot, events: None,
+        on_snapshot: Callable[[Snapshot], None] = lambda snapshot: None,
+        on_event: Callable[[Event], None] = lambda event: None,
     ):
-        self._config, self.now, self._folder, self._on_step = config, clock, folder, on_step
+        self._config, self.now, self._folder = config, clock, folder
+        self._on_snapshot, self._on_event = on_snapshot, on_event
         self.checkpoint = Checkpoint(folder)  # First, so that a refused folder is not migrated.
         self._database, self.failures = Database(folder), Failures()
         self._costs = CostTotals(self._database)
@@ -228,11 +230,11 @@ class Monitor:
             with self.failures.catch("routing alerts"):
                 notes = self.records.event_log.notes.by_incident
                 self.dispatcher.route_change(snapshot, incident, notes)
-        self._publish(snapshot, [])
+        self._publish(snapshot)
 
-    def _publish(self, snapshot: Snapshot, events: list[Event]) -> None:
+    def _publish(self, snapshot: Snapshot) -> None:
         with self.failures.catch("publishing a step"):
-            self._on_step(snapshot, events)
+            self._on_snapshot(snapshot)
         self.dispatcher.release()
 
     async def _step(
@@ -270,7 +272,9 @@ class Monitor:
             self.snapshot = snapshot = replace(
                 snapshot, silences=tuple(self._silences.by_id.values())
             )
-            self.records.put(age_limit, rows)
+            async for row in yielding(rows):
+                self._database.write(*row)
+            self.records.prune(age_limit)
             for incident in self._acknowledgements.pending.values():
                 with self.failures.catch("storing an incident"):
                     self.records.put_incident(snapshot.time, incident)
@@ -278,7 +282,10 @@ class Monitor:
                 notes = self.records.event_log.notes
                 notes.update(snapshot)
                 await self.dispatcher.route(snapshot, events, notes.by_incident, windows)
-        self._publish(snapshot, events)
+        self._publish(snapshot)
+        with self.failures.catch("publishing a step"):
+            async for event in yielding(events):
+                self._on_event(event)
         if self._fast_forward:
             if next(self._fast_forward) == 0:
                 self.history.offer(snapshot, wait=True)

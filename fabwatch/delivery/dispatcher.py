@@ -5,9 +5,9 @@ import contextlib
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -26,15 +26,13 @@ from fabwatch.model.wording import action_rows, breaker_rows
 from fabwatch.runtime.failures import Failures
 from fabwatch.store.database import Database
 from fabwatch.util.errors import FabwatchError
-from fabwatch.util.tasks import in_thread
+from fabwatch.util.tasks import in_thread, yielding
 from fabwatch.util.units import iso_time, list_some, plural
 from fabwatch_exporters.receivers.base import Receiver, ReceiverSettings
 
 _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
 _MAX_LISTED = 20
-_YIELD_EVERY = 20
 
-_Item = TypeVar("_Item")
 Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
 Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
 
@@ -245,14 +243,14 @@ class Router:
             self._release_held()
         if over := self._notified.keys() - factory.unresolved.keys():
             ended = factory.ended(over)
-            async for number in _yield_every(sorted(over)):
+            async for number in yielding(sorted(over)):
                 with self._failures.catch(f"building the alert of incident {number}"):
                     if number in ended:
                         was = self._notified[number].severity
                         self._put(factory.alert(AlertType.RESOLVED, ended[number], was))
                     del self._notified[number]
                     self._database.remove("told", self._row_key(number))
-        async for incident in _yield_every(list(filter(self._differs, snapshot.incidents))):
+        async for incident in yielding(filter(self._differs, snapshot.incidents)):
             with self._failures.catch(f"building the alert of incident {incident.id}"):
                 self._reconcile(factory, incident, in_hours)
         for event in factory.events:
@@ -343,11 +341,3 @@ class Router:
                     yield factory.alert(
                         AlertType.OPENED, replace(incident, severity=severity), None
                     )
-
-
-async def _yield_every(items: Iterable[_Item]) -> AsyncIterator[_Item]:
-    """Iterate, yielding to the event loop now and then. A storm's alerts take seconds to build."""
-    for count, item in enumerate(items, 1):
-        yield item
-        if count % _YIELD_EVERY == 0:
-            await asyncio.sleep(0)

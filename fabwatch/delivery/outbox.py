@@ -20,7 +20,7 @@ from fabwatch.model.alert import Alert, AlertType
 from fabwatch.model.snapshot import ReceiverHealth
 from fabwatch.model.state_codec import encode
 from fabwatch.store.database import Database
-from fabwatch.util.tasks import Backoff
+from fabwatch.util.tasks import Backoff, yielding
 from fabwatch.util.units import plural
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 
@@ -147,7 +147,7 @@ class Outbox:
 
     async def _repeat(self, session: aiohttp.ClientSession) -> None:
         alerts = iter(self.firing())
-        while batch := list(islice(alerts, self.receiver.max_in_flight)):
+        while batch := [x async for x in yielding(islice(alerts, self.receiver.max_in_flight))]:
             await self._send(session, batch)
 
     async def _send(

@@ -95,9 +95,12 @@ class Records:
         return rows + self.links.unwritten_rows()
 
     def put(self, age_limit: float, rows: Iterable[Row]) -> None:
-        """Queue the rows. Once a day, also prune those that are too old at time `age_limit`."""
         for row in rows:
             self._database.write(*row)
+        self.prune(age_limit)
+
+    def prune(self, age_limit: float) -> None:
+        """Once a day, remove the rows that are too old at time `age_limit`."""
         if abs(age_limit - self._pruned_at) >= DAY:
             self._pruned_at, oldest = age_limit, age_limit - KEPT_FOR
             # If the clock went back during an incident, it seems to end before it began.

@@ -2,13 +2,13 @@
 
 import ctypes
 import gc
-import time
+from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 _YOUNG = 2000  # Objects.
 _NEVER = 1 << 30
-_FULL_EVERY = 240.0  # Seconds.
+_COLLECT_AT_GROWTH = 1.1
 
 
 def tune() -> None:
@@ -33,17 +33,21 @@ def release_memory() -> None:
 
 
 class FullCollections:
-    """Runs full garbage collections only between steps, because each one pauses every thread.
+    """Runs a full garbage collection only between steps, and only if the process has grown.
 
-    With thousands of incidents, Python would start one inside every step, when there are twice as
-    many objects to visit.
+    Each one pauses every thread. With thousands of incidents, Python would start one inside every
+    step, though reference counting has freed nearly all that died.
     """
 
     def __init__(self) -> None:
         gc.set_threshold(_YOUNG, 10, _NEVER)
-        self._last = time.monotonic()
+        self._size = _resident_pages()
 
     def between_steps(self) -> None:
-        if time.monotonic() - self._last >= _FULL_EVERY:
+        if _resident_pages() > _COLLECT_AT_GROWTH * self._size:
             gc.collect()
-            self._last = time.monotonic()
+            self._size = _resident_pages()
+
+
+def _resident_pages() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1])

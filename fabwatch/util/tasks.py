@@ -3,7 +3,8 @@
 import asyncio
 import random
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from fabwatch.util.errors import SourceError
 
 _Result = TypeVar("_Result")
+_YIELD_EVERY = 0.005  # Seconds.
 
 
 async def cancel(*tasks: asyncio.Task[Any] | None) -> None:
@@ -50,6 +52,16 @@ class DaemonThreadExecutor:
 async def in_thread(work: Callable[..., _Result], *arguments: object) -> _Result:
     """Run blocking work in a new thread, since slow queries may fill asyncio's shared pool."""
     return await DaemonThreadExecutor().call(partial(work, *arguments))
+
+
+async def yielding(items: Iterable[_Result]) -> AsyncIterator[_Result]:
+    """Iterate, and let the event loop run now and then. A storm has thousands of everything."""
+    due = time.monotonic() + _YIELD_EVERY
+    for item in items:
+        yield item
+        if time.monotonic() >= due:
+            await asyncio.sleep(0)
+            due = time.monotonic() + _YIELD_EVERY
 
 
 class Backoff:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -37,22 +38,27 @@ class _Fault(NamedTuple):
     incident: int | None = None
 
 
+class _Survey(NamedTuple):
+    """What is the same for every check of one snapshot. A job's hosts all ask at once."""
+
+    faults: dict[int | None, list[_Fault]]  # By node.
+    widespread: set[str]
+    hidden: dict[int | None, str]  # By node, the incident that is a blind spot there.
+
+
+_SURVEYS: WeakKeyDictionary[Snapshot, _Survey] = WeakKeyDictionary()
+
+
 def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
     names = dict.fromkeys(name for each in lists for name in hostlist.expand(each, MAX_HOSTS))
     if not 0 < len(names) <= MAX_HOSTS:
         raise InputError(f"give from 1 to {MAX_HOSTS:,} hosts")
-    wiring, faults = snapshot.wiring, dict[int | None, list[_Fault]]()
-    for fault in (
-        *_incident_faults(snapshot),
-        *_unconfirmed_faults(snapshot),
-        *_isolated_leaves(snapshot),
-    ):
-        ports = (port for port in fault.ports if not snapshot.rules.ignores((port,)))
-        for end in set(map(wiring.node_of.item, ports)):
-            faults.setdefault(end, []).append(fault)
+    if snapshot not in _SURVEYS:
+        _SURVEYS[snapshot] = _survey(snapshot)
+    wiring, (faults, common, hidden) = snapshot.wiring, _SURVEYS[snapshot]
     nodes = {name: wiring.find_node(name) for name in names}
     known = np.fromiter({node for node in nodes.values() if node is not None}, np.intp)
-    common, blind_spots = _widespread(snapshot, faults), _blind_spots(snapshot, known)
+    blind_spots = hidden | _blind_spots(snapshot, known)
     ignored = _by_node(
         wiring, np.intersect1d(snapshot.ignored, wiring.ports_of_all(known)).tolist()
     )
@@ -84,14 +90,27 @@ def check(snapshot: Snapshot, lists: Sequence[str]) -> CheckJson:
     return {"time": iso_time(snapshot.time), "hosts": hosts}
 
 
-def _blind_spots(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
-    """Return, for each node, why fabwatch might miss a fault on its links. Later reasons win."""
-    wiring, why = snapshot.wiring, dict[int | None, str]()
+def _survey(snapshot: Snapshot) -> _Survey:
+    wiring, faults, why = snapshot.wiring, dict[int | None, list[_Fault]](), dict[int | None, str]()
+    for fault in (
+        *_incident_faults(snapshot),
+        *_unconfirmed_faults(snapshot),
+        *_isolated_leaves(snapshot),
+    ):
+        ports = (port for port in fault.ports if not snapshot.rules.ignores((port,)))
+        for end in set(map(wiring.node_of.item, ports)):
+            faults.setdefault(end, []).append(fault)
     for incident in snapshot.incidents:
         is_live = incident.cleared_at is None and incident.severity is not Severity.INFO
         if incident.kind.traits.blind_spot and is_live:
             hidden = wiring.node_of[list(incident.lead.affected_ports)].tolist()
             why |= dict.fromkeys(hidden, incident.summary)
+    return _Survey(faults, _widespread(snapshot, faults), why)
+
+
+def _blind_spots(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
+    """Return, for each node, why fabwatch might miss a fault on its links. Later reasons win."""
+    wiring, why = snapshot.wiring, dict[int | None, str]()
     if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
         why |= dict.fromkeys(nodes.tolist(), f"a part of fabwatch fails: {list_some(failed)}")
     ports = wiring.ports_of_all(nodes)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal, TypeVar, get_args
@@ -21,6 +21,7 @@ Lane = Literal[
     "metrics", "check", "write", "status", "incident", "link", "search", "quick", "slow", "worker"
 ]
 _Result = TypeVar("_Result")
+_Render = Callable[[Snapshot, DaemonHealth], bytes]
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
 _CHUNK_ITEMS = 200
@@ -42,6 +43,7 @@ class Published:
         self.configure(metrics, rules)
         self.snapshot, self.health = snapshot, health
         self._rendered: dict[Hashable, bytes] = {}
+        self._waiting: dict[Hashable, asyncio.Task[bytes]] = {}  # For their lane.
         self._locks = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self._threads = {lane: ThreadPoolExecutor(1, f"web-{lane}") for lane in get_args(Lane)}
         self.worker = Worker()  # For the lane of that name.
@@ -91,21 +93,26 @@ class Published:
         make = partial(self._exposition.render, zipped=zipped)
         return await self.render(("metrics", zipped), make, "metrics")
 
-    async def render(
-        self, key: Hashable, make: Callable[[Snapshot, DaemonHealth], bytes], lane: Lane = "quick"
-    ) -> bytes:
+    async def render(self, key: Hashable, make: _Render, lane: Lane = "quick") -> bytes:
         """Call `make` in a thread, and cache its result until the next snapshot."""
-        if key not in self._rendered:
-            await self.wait_for_first_step()
-            async with self._locks[lane]:
-                cache = self._rendered
-                if (body := cache.get(key)) is None:
-                    body = await self.run(lane, partial(make, self.snapshot, self.health()))
-                has_room = sum(map(len, cache.values())) < _MAX_CACHED_BYTES
-                if (has_room and len(cache) < _MAX_CACHED) or lane == "metrics":
-                    cache[key] = body
-                return body
-        return self._rendered[key]
+        if key in self._rendered:
+            return self._rendered[key]
+        await self.wait_for_first_step()
+        # Those who wait share one answer. Or each might find a new snapshot, and start afresh.
+        if key not in self._waiting or self._waiting[key].cancelled():
+            self._waiting[key] = asyncio.create_task(self._render(key, make, lane))
+        return await self._waiting[key]
+
+    async def _render(self, key: Hashable, make: _Render, lane: Lane) -> bytes:
+        async with self._locks[lane]:
+            del self._waiting[key]
+            cache = self._rendered
+            if (body := cache.get(key)) is None:
+                body = await self.run(lane, partial(make, self.snapshot, self.health()))
+            has_room = sum(map(len, cache.values())) < _MAX_CACHED_BYTES
+            if (has_room and len(cache) < _MAX_CACHED) or lane == "metrics":
+                cache[key] = body
+            return body
 
 
 def stale_after(health: DaemonHealth) -> float:
@@ -114,16 +121,19 @@ def stale_after(health: DaemonHealth) -> float:
 
 
 def encode_json(answer: object) -> bytes:
-    return _encoded(answer).encode()
+    return b"".join(map(str.encode, _pieces(answer)))
 
 
-def _encoded(answer: object, depth: int = 0) -> str:
+def _pieces(answer: object, depth: int = 0) -> Iterator[str]:
     """Encode long lists in chunks, since no other thread runs during one call of `dumps`."""
-    if depth == 0 and isinstance(answer, dict):
-        return "{" + ",".join(f"{_dumps(x)}:{_encoded(y, 1)}" for x, y in answer.items()) + "}"
-    if isinstance(answer, list) and len(answer) > _CHUNK_ITEMS:
-        chunks = (
-            _dumps(answer[x : x + _CHUNK_ITEMS])[1:-1] for x in range(0, len(answer), _CHUNK_ITEMS)
-        )
-        return f"[{','.join(chunks)}]"
-    return _dumps(answer)
+    if depth == 0 and isinstance(answer, dict) and answer:
+        for place, (name, value) in enumerate(answer.items()):
+            yield f"{',' if place else '{'}{_dumps(name)}:"
+            yield from _pieces(value, 1)
+        yield "}"
+    elif isinstance(answer, list) and len(answer) > _CHUNK_ITEMS:
+        for first in range(0, len(answer), _CHUNK_ITEMS):
+            yield ("," if first else "[") + _dumps(answer[first : first + _CHUNK_ITEMS])[1:-1]
+        yield "]"
+    else:
+        yield _dumps(answer)

@@ -65,7 +65,7 @@ class Served(Stage):
     def __enter__(self):
         (self.folder / "site").mkdir()
         self.site = Site(self.folder / "site", Rig(jobs=()), **self._options)
-        self.site.monitor._on_step = lambda snapshot, _: self.published.update(snapshot)
+        self.site.monitor._on_snapshot = self.published.update
         self.actions, self.records = self.site.actions, self.site.monitor.records
         super().__enter__()
         self.wait(self.site.step(3))

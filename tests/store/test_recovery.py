@@ -352,7 +352,7 @@ async def test_a_daemon_whose_steps_all_fail_gives_that_as_the_reason(tmp_path, 
     [
         ("recording history", "history", "offer"),
         ("saving the checkpoint", "_stepper", "_gather"),
-        ("publishing a step", None, "_on_step"),
+        ("publishing a step", None, "_on_snapshot"),
         ("storing link events", "records.bounces", "rows"),
     ],
 )

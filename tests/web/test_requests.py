@@ -1,14 +1,20 @@
 """How requests are validated, and that a slow one delays no other."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from fabwatch.util.errors import NotFoundError
 from fabwatch.web.controls import new_silence
+from fabwatch.web.published import Published
 from fabwatch.web.requests import SilenceBody
-from tests.support.rig import HALF, Rig
+from fabwatch_exporters.metrics.exposition import MetricsSettings
+from tests.support.monitoring import until
+from tests.support.processes import PATIENCE
+from tests.support.rig import HALF, Rig, rules
 from tests.support.stage import Stage
 
 
@@ -74,3 +80,26 @@ def test_a_slow_report_delays_no_quick_query(stage, monkeypatch, path):
             assert not report.done()
         finally:
             release.set()
+
+
+async def test_requests_that_wait_for_a_lane_share_an_answer_no_older_than_they_are():
+    snapshot, made, finish = Rig().step().snapshot, [], threading.Event()
+    published = Published(MetricsSettings(), rules(), snapshot, lambda: None)
+
+    def make(snapshot, health):
+        made.append(snapshot.time)
+        finish.wait(PATIENCE)
+        if snapshot.time == 3:
+            published.update(replace(snapshot, time=4))
+        return str(snapshot.time).encode()
+
+    def ask_at(time):
+        published.update(replace(snapshot, time=time))
+        return asyncio.create_task(published.render("key", make))
+
+    requests = [ask_at(1)]
+    await until(lambda: made)
+    requests += ask_at(2), ask_at(3)
+    finish.set()
+    assert await asyncio.gather(*requests) == [b"1", b"3", b"3"]
+    assert made == [1, 3]

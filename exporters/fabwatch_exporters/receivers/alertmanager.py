@@ -18,6 +18,7 @@ from fabwatch.model.finding import Severity
 from fabwatch.model.secret_settings import SecretFile, SecretVariable
 from fabwatch.model.settings import Period
 from fabwatch.util.errors import InputError
+from fabwatch.util.tasks import yielding
 from fabwatch.util.units import MINUTE, iso_time
 from fabwatch_exporters.receivers.base import Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, Reply, encoded
@@ -88,7 +89,7 @@ class Alertmanager(Receiver):
         # An alert may have waited for longer than it would live.
         now = self._epoch + time.monotonic()
         changes: dict[str, _Labels] = {}  # Empty for an alert that ends.
-        body = [entry for alert in alerts for entry in self._entries(alert, now, changes)]
+        body = [x async for alert in yielding(alerts) for x in self._entries(alert, now, changes)]
         token = self._token and self._token.get_secret_value()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         reply = await self._endpoint.exchange(session, encoded(body), headers)

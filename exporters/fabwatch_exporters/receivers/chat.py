@@ -13,6 +13,7 @@ from typing import Any, Literal
 import aiohttp
 
 from fabwatch.model.alert import Alert
+from fabwatch.util.tasks import in_thread
 from fabwatch.util.units import MINUTE
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver
 from fabwatch_exporters.receivers.endpoint import Endpoint, HttpSettings, Reply, encoded, seconds
@@ -48,7 +49,7 @@ class Chat(Receiver):
     def fits(self, message: Message) -> bool: ...
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
-        await self._endpoint.post(session, self.render(alerts))
+        await self._endpoint.post(session, await in_thread(self.render, alerts))
 
     def render(self, alerts: Sequence[Alert]) -> bytes:
         return encoded(self.body(self._fit(digest(alerts))))

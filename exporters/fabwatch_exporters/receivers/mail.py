@@ -11,6 +11,7 @@ import aiohttp
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fabwatch.model.alert import Alert, AlertType
+from fabwatch.util.tasks import in_thread
 from fabwatch.util.units import DAY
 from fabwatch_exporters.receivers.base import DeliveryError, Receiver, listed
 from fabwatch_exporters.receivers.escaping import cut
@@ -80,7 +81,7 @@ class OnCallMail(Receiver):
 
     async def send(self, session: aiohttp.ClientSession, alerts: Sequence[Alert]) -> None:
         to = list(dict.fromkeys(x for each in alerts for x in self._owed.get(each.id, self._to)))
-        refused = await self._server.send(self._compose(alerts), to)
+        refused = await self._server.send(await in_thread(self._compose, alerts), to)
         listing = ", ".join(f"{address} ({why})" for address, why in refused.items())
         reason = f"the mail server refused {listing}"
         if len(refused) == len(self._to) or (refused and alerts[0].type is AlertType.TEST):

@@ -1,6 +1,6 @@
 """Turns ports' rows into the points of a chart. A point covers the time since the one before."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,29 +51,37 @@ def _edges(ports: Sequence[Columns], start: float, end: float, points: int) -> D
 def _values(rows: Columns, edges: Doubles) -> dict[str, list[float | None]]:
     values: dict[str, Doubles] = {}
     if len(rows["time"]):
-        values |= {name: _rates(rows, name, edges) for name in COUNTERS if name in rows}
+        values |= _rates(rows, edges)
         values |= {name: _worst(rows, name, edges) for name in GAUGES if name in rows}
     return {
-        name: [rounded(value, _DIGITS) for value in each.tolist()]
+        name: [value and rounded(value, _DIGITS) for value in each.tolist()]
         for name, each in values.items()
         if np.isfinite(each).any()
     }
 
 
-def _rates(rows: Columns, name: str, edges: Doubles) -> Doubles:
-    rates = np.full(len(edges), np.nan)
-    known = ~np.isnan(rows[name])
-    if not known.any():
-        return rates
-    counts, starts, ends = rows[name][known], rows[since(name)][known], rows["time"][known]
-    first, last = _union(starts, ends)
-    seconds = _spread(last - first, first, last, edges)
-    counts, starts, ends = counts[counts > 0], starts[counts > 0], ends[counts > 0]
+def _rates(rows: Columns, edges: Doubles) -> Iterator[tuple[str, Doubles]]:
+    """Yield each counter's rates. Most were read at the same times, and most have not moved."""
+    seconds: dict[bytes, Doubles] = {}  # How much of each point was read, by the reads' times.
+    for name in COUNTERS:
+        if name not in rows or not (known := ~np.isnan(rows[name])).any():
+            continue
+        counts, starts, ends = rows[name][known], rows[since(name)][known], rows["time"][known]
+        if (times := starts.tobytes() + ends.tobytes()) not in seconds:
+            first, last = _union(starts, ends)
+            covered = _spread(last - first, first, last, edges)
+            seconds[times] = np.where(covered > 0, covered, np.nan)
+        yield name, _counts(counts, starts, ends, edges) / seconds[times]
+
+
+def _counts(counts: Doubles, starts: Doubles, ends: Doubles, edges: Doubles) -> Doubles:
+    if not (moved := counts > 0).any():
+        return np.zeros(len(edges))
+    counts, starts, ends = counts[moved], starts[moved], ends[moved]
     # A slow counter was last read before its row ended. The next row says when.
     sooner = (starts[1:] > starts[:-1]) & (starts[1:] < ends[:-1])
     ends[:-1][sooner] = starts[1:][sooner]
-    np.divide(_spread(counts, starts, ends, edges), seconds, out=rates, where=seconds > 0)
-    return rates
+    return _spread(counts, starts, ends, edges)
 
 
 def _worst(rows: Columns, name: str, edges: Doubles) -> Doubles:

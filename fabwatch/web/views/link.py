@@ -1,7 +1,6 @@
 """Builds the response for one link: its state, its ends, its history and its incidents."""
 
 import re
-from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -9,21 +8,20 @@ import numpy as np
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.model.api import HistoryJson, LinkDetailJson, LinkEndJson
 from fabwatch.model.catalogue import COUNTERS
-from fabwatch.model.incident import IncidentJson, incident_key
+from fabwatch.model.incident import Incident, IncidentJson, incident_key
 from fabwatch.model.kinds import Kind
-from fabwatch.model.names import links_of
+from fabwatch.model.names import find, links_of
 from fabwatch.model.snapshot import Snapshot
-from fabwatch.model.topology import Port
 from fabwatch.report.text import seconds
 from fabwatch.store.changes import JUST_BEFORE
 from fabwatch.store.records import Records
 from fabwatch.util.arrays import Doubles, Floats
-from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.util.errors import InputError
 from fabwatch.util.units import HOUR, iso_time, list_some, plural, rounded
 from fabwatch.web import answers
 from fabwatch.web.routing import Backend
 from fabwatch.web.views.limits import limits
-from fabwatch.web.views.states import is_read, link_state
+from fabwatch.web.views.states import is_link_read, link_state
 
 MAX_INCIDENTS, MAX_BOUNCES = 100, 1000
 
@@ -39,7 +37,7 @@ def link(
     ports, start = [wiring.ports[end] for end in ends], now - hours * HOUR
     histories = backend.history.series(ports, start, now)
     stored = records.incidents_of(incident_key(fabric, "link", [x.identity for x in ports]))
-    incidents, identities = _incidents(snapshot, ports, stored), {x.identity for x in ports}
+    incidents, identities = _incidents(snapshot, set(ends), stored), {x.identity for x in ports}
     onsets = [seconds(each["began_at"]) - JUST_BEFORE for each in incidents[:1]]
     bounces = records.link_events(start, now + 1, ports)
     numbers = {each["id"] for each in incidents}
@@ -51,7 +49,7 @@ def link(
     return {
         "link": answers.link(snapshot, lead),
         "state": link_state(snapshot, lead),
-        "is_read": bool(is_read(snapshot)[lead]),
+        "is_read": is_link_read(snapshot, lead),
         "ends": [
             _end(snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
@@ -74,11 +72,9 @@ def value_at(column: Floats | Doubles | None, port: int) -> float:
 def find_link(snapshot: Snapshot, name: str, records: Records) -> int:
     """Find the link that `name` means. `12` may be a cable's label, but `#12` is an incident."""
     wiring = snapshot.wiring
-    try:
+    if not (number := _NUMBER.fullmatch(name)) or find(snapshot, name):
         links = set(links_of(snapshot, name))
-    except NotFoundError:
-        if not (number := _NUMBER.fullmatch(name)):
-            raise
+    else:
         ports = answers.incident(snapshot, int(number[1]), records)["ports"]
         links = {
             x for port in ports for x in links_of(snapshot, f"port {port['node']}:{port['port']}")
@@ -96,11 +92,12 @@ def _end(snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
     wiring, gauges = snapshot.wiring, snapshot.gauges
     columns = {**gauges, "load": snapshot.load, "stall": snapshot.stall}
     values = {name: rounded(value_at(column, port), 6) for name, column in columns.items()}
-    unknown = np.full(len(wiring), np.nan, np.float32)
-    gbps, lanes = gauges.get("speed_gbps", unknown), gauges.get("lanes", unknown)
-    for fallback in (gbps[wiring.far], wiring.planned_gbps):
-        gbps = np.where(np.isnan(gbps), fallback, gbps)
-    lanes = np.where(lanes > 0, lanes, unknown)
+    speeds = [value_at(gauges.get("speed_gbps"), end) for end in (port, wiring.far.item(port))]
+    speed = next((x for x in speeds if not np.isnan(x)), wiring.planned_gbps[port])
+    gbps, lanes = (
+        np.broadcast_to(np.float32(each), len(wiring))
+        for each in (speed, value_at(gauges.get("lanes"), port) or np.nan)
+    )
     return {
         **answers.port(snapshot, port),
         "lid": snapshot.addresses.lids.item(port) or None,
@@ -121,23 +118,24 @@ def _end(snapshot: Snapshot, port: int, history: HistoryJson) -> LinkEndJson:
 
 
 def _incidents(
-    snapshot: Snapshot, ends: Sequence[Port], stored: list[IncidentJson]
+    snapshot: Snapshot, ends: set[int], stored: list[IncidentJson]
 ) -> list[IncidentJson]:
     """List the link's incidents. One of its node or rack is found only while it can reopen."""
-    wanted = {end.identity for end in ends}
     live = [
         incident.to_json()
         for incident in (*snapshot.resolved, *snapshot.incidents)
-        if any(port.identity in wanted for port in incident.ports)
-        or (
-            (
-                incident.kind.traits.fabric_wide
-                or incident.lead.subject.type in ("job", "fabric")
-                or (incident.kind is Kind.CONGESTION and incident.resolved_at is None)
-            )
-            and any(port.identity in wanted for port in incident.affected_ports)
-        )
+        if not ends.isdisjoint(incident.lead.ports)
+        or (incident.affected_ports and _affects(incident, ends))
     ]
     every = {each["id"]: each for each in (*stored, *live)}.values()
     latest = sorted(every, key=lambda x: (x["opened_at"].rstrip("Z"), x["id"]), reverse=True)
     return latest[:MAX_INCIDENTS]
+
+
+def _affects(incident: Incident, ends: set[int]) -> bool:
+    """Whether the link suffers from an incident that is about more than its own links."""
+    return (
+        incident.kind.traits.fabric_wide
+        or incident.lead.subject.type in ("job", "fabric")
+        or (incident.kind is Kind.CONGESTION and incident.resolved_at is None)
+    ) and not all(ends.isdisjoint(each.affected_ports) for each in incident.findings)

@@ -31,15 +31,27 @@ def link_state(snapshot: Snapshot, port: int) -> LinkState:
 
 def is_read(snapshot: Snapshot) -> Bools:
     """Return, for each port, whether a source reports either end's state or link downs now."""
-    read = np.zeros(len(snapshot.wiring), np.bool_)
-    for column in snapshot.totals.values():
-        read |= ~np.isnan(column)
-    read &= snapshot.working_gbps > 0
-    if (up := snapshot.gauges.get("up")) is not None:
-        read |= ~np.isnan(up)
+    read = _has_readings(snapshot, slice(None))
     read[snapshot.unseen_ports] = False
     either: Bools = read | read[snapshot.wiring.far]
     return either
+
+
+def is_link_read(snapshot: Snapshot, port: int) -> bool:
+    """`is_read`, for one link."""
+    seen = [end for end in snapshot.wiring.ends(port) if end not in snapshot.unseen_ports]
+    return any(_has_readings(snapshot, slice(end, end + 1)).item() for end in seen)
+
+
+def _has_readings(snapshot: Snapshot, ports: slice) -> Bools:
+    working = snapshot.working_gbps[ports] > 0
+    read = np.zeros_like(working)
+    for column in snapshot.totals.values():
+        read |= ~np.isnan(column[ports])
+    read &= working
+    if (up := snapshot.gauges.get("up")) is not None:
+        read |= ~np.isnan(up[ports])
+    return read
 
 
 def measures(snapshot: Snapshot) -> dict[str, Floats | None]:
