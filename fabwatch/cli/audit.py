@@ -10,6 +10,7 @@ import typer
 from fabwatch.cli.options import PAST_HELP, ConfigFile, Json, past_time
 from fabwatch.cli.terminal import print_json, say, warn, working
 from fabwatch.offline.verdict import PASS, cannot_show_lines, verdict_text
+from fabwatch.report.text import left_out
 from fabwatch.util.errors import FabwatchError, InputError
 from fabwatch.util.units import list_some, plural
 
@@ -105,8 +106,8 @@ def _show(found: Mapping[str, Any]) -> None:
         say(f"{place}. {finding['kind']}: {finding['summary']}")
         say(f"   {finding['action']}", "dim")
     say()
-    if len(findings) > _MAX_SHOWN:
-        say(f"And {len(findings) - _MAX_SHOWN:,} more: use --json to see them all.")
+    for text in left_out(len(findings), _MAX_SHOWN):
+        say(text)
     say(f"Cables: {passed:,} pass, {failed:,} fail, {unproven:,} have too little evidence.")
     if ignored := found["ignored"]:
         say(f"Overrides ignore {plural(len(ignored), 'more cable')}: {list_some(ignored, 3)}.")

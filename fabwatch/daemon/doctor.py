@@ -17,12 +17,12 @@ from fabwatch.daemon.sources import Sources
 from fabwatch.delivery.dispatcher import send_test
 from fabwatch.engine.coverage import live_gaps
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.incidents.silences import covered
 from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.model.action_settings import ActionsSettings
 from fabwatch.model.batch import MISSING, Batch
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.source_health import SourceHealth, SourceState
+from fabwatch.model.wiring import covered
 from fabwatch.mqtt.connection import BrokerError, Connection
 from fabwatch.mqtt.settings import PublishSettings
 from fabwatch.store.folder import default_folder

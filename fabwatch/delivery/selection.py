@@ -8,6 +8,7 @@ from fabwatch.formats.hostlist import parse_patterns, parse_racks
 from fabwatch.model.actions import Action
 from fabwatch.model.incident import Incident
 from fabwatch.model.snapshot import Snapshot
+from fabwatch.model.wiring import covered
 from fabwatch.util.hostnames import NodeSelector
 from fabwatch_exporters.receivers.base import ReceiverSettings
 
@@ -44,13 +45,7 @@ class Selection:
     def has_window(self, snapshot: Snapshot, patterns: Sequence[str]) -> bool:
         if self._is_everywhere:
             return True
-        wiring, window = snapshot.wiring, NodeSelector(patterns, ignore_case=True)
-        if window.has_ports:
-            named = np.array([window.matches_port(*x[:2]) for x in wiring.ports], np.bool_)
-        else:
-            named = np.array([window.matches(x.name) for x in wiring.nodes], np.bool_)
-            named = named[wiring.node_of]
-        return self._has_any(snapshot, np.flatnonzero(named & wiring.current).tolist())
+        return self._has_any(snapshot, np.flatnonzero(covered(snapshot.wiring, patterns)).tolist())
 
     def _has_any(self, snapshot: Snapshot, ports: Sequence[int]) -> bool:
         return self._is_everywhere or not ports or any(self._has_link(snapshot, x) for x in ports)

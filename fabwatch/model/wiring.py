@@ -5,7 +5,7 @@ A port keeps its index until long after it has left.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -27,7 +27,7 @@ from fabwatch.model.topology import (
     Tier,
 )
 from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, ranges
-from fabwatch.util.hostnames import short_host
+from fabwatch.util.hostnames import NodeSelector, short_host
 
 NO_PEER = -1
 
@@ -295,3 +295,14 @@ class Wiring:
 def name_pattern(name: str) -> str:
     """Replace a name's numbers by #. Nodes with the same pattern are taken to be built alike."""
     return re.sub(r"\d+", "#", re.sub(r"-[0-9a-f]{16}$", "", name.lower()))
+
+
+def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
+    """Return both ends of every link that has an end whose name matches."""
+    names = NodeSelector(patterns, ignore_case=True)
+    if names.has_ports:
+        named = np.array([names.matches_port(x.node, x.port) for x in wiring.ports], np.bool_)
+    else:
+        named = np.array([names.matches(x.name) for x in wiring.nodes], np.bool_)[wiring.node_of]
+    ports: Bools = (named | named[wiring.far]) & wiring.current
+    return ports

@@ -24,7 +24,7 @@ UPLINKS = [(leaf, spine) for leaf in range(8) for spine in (1, 2)]
 
 
 def read(text):
-    return parsed(small_tables.TOPOLOGY, small_tables.parse_topology, text)
+    return parsed(small_tables.topology_format(None), small_tables.parse_topology, text)
 
 
 def plan_of(rig, role="ocs", switches=2):

@@ -32,7 +32,7 @@ TRACE = (
 )
 PLAN = [["node_a", "port_a", "node_b", "port_b", "speed_gbps"], ["h", "p0", "s", 1, 400]]
 read_trace = partial(parsed, trace, trace.parse_trace)
-read_plan = partial(parsed, small_tables.TOPOLOGY, small_tables.parse_topology)
+read_plan = partial(parsed, small_tables.topology_format(None), small_tables.parse_topology)
 
 
 def of_text(parse):

@@ -22,7 +22,7 @@ def read_trace(text):
 
 
 def read_plan(text):
-    return parsed(small_tables.TOPOLOGY, small_tables.parse_topology, text)
+    return parsed(small_tables.topology_format(None), small_tables.parse_topology, text)
 
 
 def read_jobs(text):

@@ -11,7 +11,9 @@ HEADER = ["Node A", "Port A", "Node B", "Port B", "Speed (Gbps)"]
 
 
 def cables(content):
-    plan, warnings = parsed(small_tables.TOPOLOGY, small_tables.parse_topology, content)
+    plan, warnings = parsed(
+        small_tables.topology_format(None), small_tables.parse_topology, content
+    )
     return [(str(link.a), str(link.b), link.speed_gbps) for link in plan.links], warnings
 
 

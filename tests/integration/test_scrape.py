@@ -16,6 +16,7 @@ from fabwatch.daemon.sources import Sources
 from fabwatch.formats.settings_file import validate
 from fabwatch.util.errors import ParseError, SourceError
 from tests.support.gnmi import eventually
+from tests.support.host_sysfs import write
 from tests.support.processes import free_port, get, need, until
 from tests.support.telemetry import Bench, ports_of
 
@@ -37,12 +38,6 @@ ADAPTER = {
 }
 INTERFACE = {"carrier": 1, "carrier_down_count": 3, "flags": "0x1003", "speed": 200000, "type": 1}
 ENDLESS = object()
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"{text}\n")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Many hosts' output in one file, as pdsh, clush and dshbak print it."""
 
-import os
 from itertools import zip_longest
 
 import pytest
@@ -40,16 +39,6 @@ def clush(outputs):
 
 
 every_layout = pytest.mark.parametrize("layout", [pdsh, dshbak, clush])
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="saved.txt", minutes=0):
-        (tmp_path / name).write_text(text)
-        os.utime(tmp_path / name, (1769860800 + 60 * minutes,) * 2)
-        return tmp_path / name
-
-    return save
 
 
 @pytest.fixture

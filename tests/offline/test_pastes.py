@@ -1,6 +1,5 @@
 """A pasted terminal: several tools, hosts and times in one file."""
 
-import os
 from itertools import permutations
 
 import pytest
@@ -37,16 +36,6 @@ def perfquery(downs):
 
 def pdsh(**outputs):
     return "".join(f"{host}: {x}\n" for host, text in outputs.items() for x in text.splitlines())
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="saved.txt", minutes=0):
-        (tmp_path / name).write_text(text)
-        os.utime(tmp_path / name, (1769860800 + 60 * minutes,) * 2)
-        return tmp_path / name
-
-    return save
 
 
 @pytest.fixture

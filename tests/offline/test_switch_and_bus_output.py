@@ -1,7 +1,5 @@
 """SONiC's status and link-level retry tables, and lspci."""
 
-import os
-
 import pytest
 
 from fabwatch.offline.inspection import inspect
@@ -36,16 +34,6 @@ LLR Tx Replay Triggered Count ............................... {replays}
 
 LLR_NACK      CtrlOS Received ............................... N/A
 """
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="saved.txt", minutes=0):
-        (tmp_path / name).write_text(text)
-        os.utime(tmp_path / name, (1769860800 + 60 * minutes,) * 2)
-        return tmp_path / name
-
-    return save
 
 
 def values(path):

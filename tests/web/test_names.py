@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from fabwatch.engine.engine import Engine
-from fabwatch.engine.incidents.silences import covered
 from fabwatch.model.address_table import Address, AddressType
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.names import links_of
 from fabwatch.model.snapshot import Inputs
 from fabwatch.model.topology import Circuit, Details, Link, Node, Port, Role, Topology
+from fabwatch.model.wiring import covered
 from fabwatch.util.errors import InputError, NotFoundError
 from fabwatch.web.controls import new_silence
 from fabwatch.web.requests import SilenceBody

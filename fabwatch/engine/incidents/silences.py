@@ -16,9 +16,8 @@ from fabwatch.model.controls import Silence, WindowReport
 from fabwatch.model.finding import Finding, TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.model.wiring import Wiring
+from fabwatch.model.wiring import Wiring, covered
 from fabwatch.util.arrays import Bools, Indices, which
-from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.records import replace
 
 _MISSED = "fabwatch was stopped, or took no reading, from the start of the window to its end"
@@ -61,17 +60,6 @@ class Silences:
             and (not each.patterns or (ports and self.ports[each.id][ports].all()))
             and (not (each.maintenance and each.patterns) or self.ports[each.id][cut_off].all())
         ]
-
-
-def covered(wiring: Wiring, patterns: Sequence[str]) -> Bools:
-    """Return both ends of every link that has an end whose name matches."""
-    names = NodeSelector(patterns, ignore_case=True)
-    if names.has_ports:
-        named = np.array([names.matches_port(x.node, x.port) for x in wiring.ports], np.bool_)
-    else:
-        named = np.array([names.matches(x.name) for x in wiring.nodes], np.bool_)[wiring.node_of]
-    ports: Bools = (named | named[wiring.far]) & wiring.current
-    return ports
 
 
 class _Outcome(IntEnum):

@@ -6,12 +6,11 @@ from functools import cache
 import numpy as np
 
 from fabwatch.engine.detectors.slow_links import SAME_SPEED
-from fabwatch.engine.incidents.silences import covered
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.rules import Override, Rules
 from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.topology import Details, Module
-from fabwatch.model.wiring import Wiring
+from fabwatch.model.wiring import Wiring, covered
 from fabwatch.util.arrays import Bools, Floats
 from fabwatch.util.hostnames import NodeSelector
 from fabwatch.util.identity import IdentityWatcher

@@ -350,7 +350,6 @@ def topology_format(site: CableList | None) -> TableFormat[Topology]:
     )
 
 
-TOPOLOGY = topology_format(None)
 JOBS = TableFormat(
     parse_jobs, ("job", "nodes", "gpus"), ("start", "end", *_NUMBERS, *_NAMES, *_TEXTS, *_OWNERS)
 )
