@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fabwatch.engine.detectors.link_errors import MEASURES
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.step import Step
 from fabwatch.model.api import GapJson
 from fabwatch.model.catalogue import FEC_BINS, split_lane
@@ -137,23 +138,12 @@ def live_gaps(snapshot: Snapshot) -> list[GapJson]:
 def lapsed_values(step: Step, rules: Rules) -> dict[tuple[str, ...], Indices]:
     """Return, by group of values, the ports that gave some and now give none that can move."""
     readings, lapsed = step.readings, {}
-    after = 2 * rules.bad_readings.longest_refresh  # A slow source may lose one sample.
     tracks: dict[str, CounterTrack | GaugeTrack] = {**readings.counters, **readings.gauges}
-    # Tracks that were read alike share their times, so this is worked out only a few times.
-    overdue: dict[tuple[int, int], Indices] = {}
-    for values, names in _members(tuple(tracks)):
-        stopped = []  # By track: the ports that it gave, and no longer does.
-        for track in map(tracks.__getitem__, names):
-            samples = GAP_INTERVALS if isinstance(track, CounterTrack) else _GAUGE_SAMPLES
-            if (ports := overdue.get(key := (id(track.at), samples))) is None:
-                ports = overdue[key] = _overdue(step, track.at, samples, after)
-            if isinstance(track, CounterTrack) and anywhere(track.saturated):
-                ports = union(ports, which(track.saturated))
-            stopped.append(ports)
-        if not (ports := reduce(union, stopped)).size:
-            continue
-        for name, own in zip(names, stopped, strict=True):
-            if own is not ports and ports.size:
+    stopped = _stopped(step, 2 * rules.bad_readings.longest_refresh)  # A slow source may lose one.
+    for values, names in _members(tuple(tracks)) if stopped else ():
+        ports = reduce(union, [stopped.get(name, NO_PORTS) for name in names])
+        for name in names if ports.size else ():
+            if (own := stopped.get(name, NO_PORTS)) is not ports:
                 ports = ports[is_in(ports, own) | (tracks[name].at[ports] == -np.inf)]
         if values == ("up",):  # A log of events is silent until something changes.
             ports = ports[readings.heard[ports] > -np.inf]
@@ -169,12 +159,29 @@ def _members(names: tuple[str, ...]) -> list[tuple[tuple[str, ...], list[str]]]:
     return [(values, own) for values, own in found if own]
 
 
+def _stopped(step: Step, seconds: float) -> dict[str, Indices]:
+    """Return, by value, the ports that gave it and are now overdue or full, if there are any."""
+    readings, stopped = step.readings, {}
+    for tracks, samples in ((readings.counters, GAP_INTERVALS), (readings.gauges, _GAUGE_SAMPLES)):
+        overdue: dict[int, Indices] = {}  # Tracks that were read alike share their times.
+        for name, track in tracks.items():
+            if (ports := overdue.get(id(track.at))) is None:
+                ports = overdue[id(track.at)] = _overdue(step, track.at, samples, seconds)
+            if isinstance(track, CounterTrack) and anywhere(track.saturated):
+                ports = union(ports, which(track.saturated))
+            if ports.size:
+                stopped[name] = ports
+    return stopped
+
+
 def _overdue(step: Step, at: Doubles, samples: int, seconds: float) -> Indices:
     """Return the ports that were last read more than this many samples and seconds ago."""
     if not anywhere(is_old := at < step.now - seconds):
         return NO_PORTS
-    ports = which(is_old & (at > -np.inf))
-    return ports[at[ports] < step.now - (samples * step.readings.spacing[ports]).astype(float)]
+    if not (ports := which(is_old & (at > -np.inf))).size:
+        return ports
+    is_late: Bools = at[ports] < step.now - (samples * step.readings.spacing[ports]).astype(float)
+    return ports[is_late]
 
 
 def _ever_given(snapshot: Snapshot, values: tuple[str, ...]) -> Bools:

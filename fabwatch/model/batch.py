@@ -1,8 +1,8 @@
 """One source's reading of many ports, as columns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fabwatch.model.log_line import LogLine
 from fabwatch.model.routes import Dump, Routes
 from fabwatch.model.subnet import Manager
 from fabwatch.model.topology import NO_DETAILS, Details, Port, Topology
-from fabwatch.util.arrays import Counts, Doubles, Floats
+from fabwatch.util.arrays import Counts, Doubles, Floats, Indices
 
 # No 64-bit counter ever gets this far, and devices themselves use all ones for "unsupported".
 MISSING = np.uint64(2**64 - 1)
@@ -26,6 +26,10 @@ class Counter:
     scale: float = 1  # From the device's unit to the catalogue's.
     # Where the counter sticks, per port if widths differ. A value above it shows a wider counter.
     ceiling: int | Counts = int(MISSING)
+
+    def part(self, rows: Indices) -> "Counter":
+        ceiling = self.ceiling[rows] if isinstance(self.ceiling, np.ndarray) else self.ceiling
+        return Counter(self.raw[rows], self.scale, ceiling)
 
 
 @dataclass(slots=True)
@@ -98,7 +102,7 @@ class Batch:
         """The counters, with stall time from PortXmitWait and corrected bits from a histogram."""
         counters = dict(self.counters)
         if ticks := counters.get("tx_wait_ticks"):
-            counters.setdefault("tx_stall_seconds", replace(ticks, scale=tick))
+            counters.setdefault("tx_stall_seconds", Counter(ticks.raw, tick, ticks.ceiling))
         if FEC_BINS[1] in counters and "corrected_bits" not in counters:
             # A wrong symbol nearly always holds one wrong bit.
             bins = {wrong: counters[x].raw for wrong, x in enumerate(FEC_BINS) if x in counters}

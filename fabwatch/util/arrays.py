@@ -65,6 +65,8 @@ def is_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
     """Whether two arrays of one type have the same bits, so that NaN equals NaN."""
     if one is other or len(one) != len(other):
         return one is other
+    if len(one) <= _BLOCK:
+        return one.tobytes() == other.tobytes()
     return all(one[block].tobytes() == other[block].tobytes() for block in blocks(len(one)))
 
 
@@ -72,6 +74,16 @@ def is_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
 def blocks(size: int) -> tuple[slice, ...]:
     """Split this many rows into blocks whose working arrays fit in a core's cache."""
     return tuple(slice(x, min(x + _BLOCK, size)) for x in range(0, size, _BLOCK))
+
+
+def within(rows: Indices, block: slice) -> Indices:
+    """Return those of these sorted rows that are in a block, counted from its start."""
+    if not block.start and rows.item(-1) < block.stop:
+        return rows
+    own: Indices = (
+        rows[rows.searchsorted(block.start) : rows.searchsorted(block.stop)] - block.start
+    )
+    return own
 
 
 def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:

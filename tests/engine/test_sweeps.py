@@ -5,7 +5,8 @@ import pytest
 
 from fabwatch.engine.ingest.claims.bounds import Bound
 from fabwatch.engine.ingest.claims.check import Check
-from fabwatch.engine.ingest.counters import CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.sweeps import Sweep
 from fabwatch.model.batch import MISSING, Counter
 
@@ -48,7 +49,7 @@ def add(track, sweep, values, begins_a_step):
         track.add(sweep, values)
         return
     if begins_a_step:
-        track.check.end_step(track.delta)
+        track.end_step()
         track.begin_step()
     track.add(sweep, Counter(values, 4, CEILING))
     if track.check.claims:

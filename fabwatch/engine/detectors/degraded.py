@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fabwatch.engine.common.episodes import Episodes, Recurrence
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.detectors.slow_links import SAME_SPEED, PeerComparison, SlowLinks
-from fabwatch.engine.ingest.counters import GaugeTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.engine.step import Detector, Step
 from fabwatch.model.estimate import Range

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fabwatch.engine.detectors.slow_links import SAME_SPEED
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack, GaugeTrack
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.optical_levels import RX
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.kinds import Kind

@@ -1,4 +1,4 @@
-"""Tracks one counter or one gauge of every port.
+"""Tracks one counter of every port.
 
 A counter's running totals become increments, with missing, reset and saturated ones told apart.
 Unusual readings are not counted here: they wait in the track's `check` until they are judged.
@@ -27,11 +27,11 @@ from fabwatch.util.arrays import (
     anywhere,
     blocks,
     is_in,
-    is_same,
     largest,
     smallest,
     union,
     which,
+    within,
 )
 
 GAP_INTERVALS = 3  # A sample that comes more intervals than this after the last follows a gap.
@@ -125,9 +125,13 @@ class CounterTrack(PortArrays):
 
     def begin_step(self) -> None:
         self.span, self.change = unsampled(self.size)
-        self.delta, self.sampled, self._was_taken = self.span, False, False
+        self.delta, self.sampled, self._has_breaks = self.span, False, False
         self._moved: Indices | None = NO_PORTS
         self._private: set[str] = set()  # The columns that no snapshot or other track holds.
+
+    def end_step(self) -> None:
+        if self.sampled:
+            self.check.end_step(self.delta, None if self._is_busy else self.moved)
 
     @property
     def moved(self) -> Indices:
@@ -139,7 +143,7 @@ class CounterTrack(PortArrays):
     @property
     def broken(self) -> Indices:
         """The ports whose total missed something in this step: they are new, reset or full."""
-        if not self._was_taken:
+        if not self._has_breaks:
             return NO_PORTS
         return which((self.change == _BASELINE) | (self.change >= _RESET))
 
@@ -165,15 +169,15 @@ class CounterTrack(PortArrays):
             others = union(others, suspects)
         if anywhere(self.saturated):
             full = which(self.saturated[rows] & (raw != MISSING))
-            is_wider = timing.ordinary[full] & ~is_in(full, suspects)
-            self.saturated[ports_at(rows, full[is_wider])] = False
+            if (own := full[timing.ordinary[full] & ~is_in(full, suspects)]).size:
+                self._follow_full(ports_at(rows, own), counter.part(own))
             # A full counter's readings must not shut out another source's of the same time.
             if (rivals := full[self.owner[ports_at(rows, full)] != sweep.source]).size:
                 fresh, others = fresh.copy(), union(others, rivals)
                 fresh[rivals] = True
         if others.size:
-            unusual = part_of(counter, sweep.time, others)
-            self._add_unusual(ports_at(rows, others), *unusual, sweep.source)
+            claim = Claim(ports_at(rows, others), counter.part(others), sweep.time_of(others))
+            self._add_unusual(claim, sweep.source)
         return fresh
 
     def count(
@@ -238,13 +242,23 @@ class CounterTrack(PortArrays):
         return timing._replace(span=span, change=change, shortest=shortest)
 
     def _suspects(self, rows: Selection, counter: Counter, timing: CounterTiming) -> Indices:
-        """Return the ordinary rows that are full or in doubt, whatever they gained."""
-        suspect = self.check.in_doubt(rows)
-        if isinstance(counter.ceiling, np.ndarray) or counter.ceiling != _NO_CEILING:
-            stuck = counter.raw == counter.ceiling
-            if anywhere(stuck):
-                suspect = stuck if suspect is None else suspect | stuck
-        return NO_PORTS if suspect is None else which(suspect & timing.ordinary)
+        """Return the ordinary rows that are in doubt or newly full, whatever they gained."""
+        in_doubt = self.check.in_doubt(rows)
+        suspects = NO_PORTS if in_doubt is None else which(in_doubt & timing.ordinary)
+        if not isinstance(counter.ceiling, np.ndarray) and counter.ceiling == _NO_CEILING:
+            return suspects
+        if not (full := which((counter.raw == counter.ceiling) & timing.ordinary)).size:
+            return suspects
+        ports = ports_at(rows, full)
+        was_full = self.saturated[ports] & (counter.raw[full] == self.last[ports])
+        return union(suspects, full[~was_full])
+
+    def _follow_full(self, ports: Indices, counter: Counter) -> None:
+        """Count nothing where a counter is still full. Otherwise it has proved to be wider."""
+        self.saturated[ports] = stuck = counter.raw == counter.ceiling
+        ports, self._has_breaks = ports[stuck], True
+        self._writable("change")[ports] = _SATURATED
+        self._writable("span")[ports] = self._writable("delta")[ports] = np.nan
 
     def _adopt(self, timing: CounterTiming) -> None:
         """Count no gain for each ordinary row."""
@@ -282,6 +296,7 @@ class CounterTrack(PortArrays):
         """Do as `_count_some` for every ordinary row, a block at a time."""
         totals, moved, found = self.total, 0, []
         kept = self.delta[skipped := ports_at(rows, timing.skipped)]
+        left_out = [x for x in (timing.skipped, suspects) if x.size]
         if isinstance(rows, slice) and len(raw) == self.size:
             self.total, self.delta = np.empty(self.size), np.empty(self.size, np.float32)
             self._private |= {"total", "delta"}
@@ -290,10 +305,8 @@ class CounterTrack(PortArrays):
         for block in blocks(len(raw)):
             ports = block_of(rows, block)
             gained = raw[block] - self.last[ports]  # A fall wraps round to a huge gain.
-            for left_out in (timing.skipped, suspects):
-                if left_out.size:
-                    start, stop = left_out.searchsorted((block.start, block.stop))
-                    gained[left_out[start:stop] - block.start] = 0
+            for each in left_out:
+                gained[within(each, block)] = 0
             if (sudden := self.check.sudden(ports, gained, self.span, timing.shortest)).size:
                 gained[sudden] = 0
                 found.append(sudden + block.start)
@@ -303,7 +316,7 @@ class CounterTrack(PortArrays):
                 delta *= self.check.scale
             self.delta[ports] = delta
             self.total[ports] = np.add(delta, totals[ports], out=delta)
-            moved += np.count_nonzero(gained)
+            moved += int(np.count_nonzero(gained))
         self.delta[skipped] = kept
         self._is_busy, self._moved = moved > _BUSY_SHARE * len(raw), None
         return union(suspects, np.concatenate(found)) if found else suspects
@@ -313,13 +326,11 @@ class CounterTrack(PortArrays):
         self._writable("at")[ports], self._writable("change")[ports] = at[ports], change[ports]
         self._writable("span")[ports] = self._writable("delta")[ports] = span[ports]
 
-    def _add_unusual(
-        self, ports: Indices, counter: Counter, time: float | Doubles, source: int
-    ) -> None:
+    def _add_unusual(self, claim: Claim, source: int) -> None:
         """Add samples that may be first, reset, saturated or from another source."""
+        ports, counter, at = claim
         stuck = counter.raw == counter.ceiling
         owner, was_stuck = self.owner[ports], self.saturated[ports]
-        at = time if isinstance(time, np.ndarray) else np.full(len(ports), time, np.float64)
         since, is_own = at - self.at[ports], owner == source
         if (own := since[is_own]).size:
             self._spacing[source] = largest(own)
@@ -329,7 +340,7 @@ class CounterTrack(PortArrays):
             if (in_doubt := self.check.in_doubt(ports)) is not None:
                 is_taken &= ~in_doubt
         if (rows := which(is_own ^ is_taken)).size:
-            self.check.defer(Claim(ports[rows], part_of(counter, 0, rows)[0], at[rows]))
+            self.check.defer(claim.part(rows))
         if len(own) < len(ports):
             silent = (since > self._gap) & (~stuck | (owner == 0))  # A full counter is no stand-in.
             for other, spacing in self._spacing.items():  # A slow source is not a silent one.
@@ -339,7 +350,7 @@ class CounterTrack(PortArrays):
             is_taken |= ~is_own & (silent | better)
         if (rows := which(is_taken)).size:
             self.check.drop(ports[rows])
-            self._take(ports[rows], part_of(counter, 0, rows)[0], at[rows], source)
+            self._take(*claim.part(rows), source)
 
     def _take(
         self,
@@ -374,73 +385,4 @@ class CounterTrack(PortArrays):
         change[stuck] = _SATURATED
         self._writable("change")[ports], self.saturated[ports] = change, stuck
         self.last[ports], self._writable("at")[ports] = raw, at
-        self.sampled = self._was_taken = True
-
-
-def part_of(
-    counter: Counter, time: float | Doubles, rows: Selection
-) -> tuple[Counter, float | Doubles]:
-    ceiling = counter.ceiling[rows] if isinstance(counter.ceiling, np.ndarray) else counter.ceiling
-    part = Counter(counter.raw[rows], counter.scale, ceiling)
-    return part, time[rows] if isinstance(time, np.ndarray) else time
-
-
-class GaugeTiming(NamedTuple):
-    """A gauge's columns after a batch."""
-
-    at: Doubles
-    span: Floats
-    fresh: Bools
-    taken: Bools  # By row.
-    skipped: Indices  # The other rows.
-
-
-class GaugeTrack(PortArrays):
-    """One gauge of every port. Its arrays are replaced, never changed in place."""
-
-    value = column(np.float32, np.nan)  # The last known value.
-    at = column(np.float64, -np.inf)
-    fresh = column(np.bool_, False)  # It had a sample in the latest step.
-    span = column(np.float32, np.nan)  # NaN unless it did.
-
-    def __init__(self, ports: int, interval: float) -> None:
-        super().__init__(ports)
-        self._interval = interval
-        self._setting = self._compared = self.value[:0]
-        self.begin_step()
-
-    @property
-    def setting(self) -> Floats:
-        """The values, as an array that stays the same object until one of them changes."""
-        if self._compared is not self.value:
-            if not is_same(self._setting, self.value):
-                self._setting = self.value
-            self._compared = self.value
-        return self._setting
-
-    def sync_state(self, codec: StateCodec) -> None:
-        self.fit(codec.value("size", int, self.size))
-        self.value, self.at = codec.array("value", self.value), codec.array("at", self.at)
-
-    def begin_step(self) -> None:
-        self.span, zeros = unsampled(self.size)
-        self.fresh, self.sampled = zeros.view(np.bool_), False
-
-    def add(self, sweep: Sweep[GaugeTiming], values: Floats) -> None:
-        timing = sweep.timing(self, values == values, self.span)
-        self.at, self.span, self.fresh, taken, skipped = timing
-        self.value = sweep.merged(self.value, values.astype(np.float32), taken, skipped)
-        self.sampled = True
-
-    def retime(self, timing: GaugeTiming, ports: Indices) -> None:
-        return None
-
-    def time(self, sweep: Sweep[GaugeTiming], known: Bools) -> GaugeTiming:
-        spans = sweep.since(self.at)
-        if not largest(spans) < np.inf:
-            spans[spans == np.inf] = self._interval
-        taken = known & (spans > 0)
-        skipped = which(~taken)
-        at = sweep.times(self.at, taken, skipped)
-        span = sweep.merged(self.span, spans, taken, skipped)
-        return GaugeTiming(at, span, span > 0, taken, skipped)
+        self.sampled = self._has_breaks = True

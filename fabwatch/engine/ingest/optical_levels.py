@@ -7,7 +7,7 @@ import numpy as np
 from fabwatch.engine.common.port_arrays import Part, PortArrays, column
 from fabwatch.engine.common.statistics import add_where
 from fabwatch.engine.ingest.claims.gauges import DARK_DBM as DARK_DBM
-from fabwatch.engine.ingest.counters import GaugeTrack
+from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.ingest.link_downs.log import LinkDownLog
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.catalogue import split_lane

@@ -10,7 +10,7 @@ from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.port_arrays import column
 from fabwatch.engine.common.statistics import smooth
 from fabwatch.engine.ingest.claims.bounds import PER_DOWN
-from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
 from fabwatch.engine.ingest.port_index import Selection
 from fabwatch.engine.ingest.samples import ONLY_WHILE_UP, Samples
 from fabwatch.model.actions import Action, ActionState, ActionVerb
@@ -276,13 +276,15 @@ class Readings(Samples):
     def load(self) -> Floats:
         """The share of its line rate that each port sent in this step, by either end's count."""
         if (sent := self.rate("tx_bytes")) is None:
-            sent = self._unknown
-        if has_nan(sent) and (received := self.rate("rx_bytes")) is not None:
-            unknown = which(np.isnan(sent) & (self.wiring.peer >= 0))
-            sent = sent.copy()
-            sent[unknown] = received[self.wiring.far[unknown]]
-        load: Floats = np.minimum(sent * 8 / self.bit_rate, np.float32(1))
-        return load
+            sent = self._unknown.copy()
+        if has_nan(sent) and (received := self.sampled("rx_bytes")):
+            unknown = which(np.isnan(sent))
+            unknown = unknown[self.wiring.peer[unknown] >= 0]
+            far = self.wiring.far[unknown]
+            sent[unknown] = received.delta[far] / received.span[far]
+        sent *= 8
+        sent /= self.bit_rate
+        return np.minimum(sent, np.float32(1), out=sent)
 
     @cached_property
     def loaded(self) -> Bools:
@@ -297,20 +299,23 @@ class Readings(Samples):
             suffix = "" if lane is None else f"_lane{lane}"
             if sample := self.errors("corrected_bits" + suffix, "raw_ber" + suffix):
                 samples[lane] = sample
-        if codewords := self.errors("corrected_codewords"):
+        if codewords := self.sampled("corrected_codewords"):
             samples[None] = self._or_codewords(samples.get(None), codewords)
         return samples
 
-    def _or_codewords(self, bits: ErrorSample | None, codewords: ErrorSample) -> ErrorSample:
+    def _or_codewords(self, bits: ErrorSample | None, track: CounterTrack) -> ErrorSample:
         """Count corrected codewords where no bits are counted. Most hold one wrong bit."""
         # A coherent port's codewords are those of the few centimetres from the switch's chip.
-        has_bits = self.wiring.has_medium[Medium.COHERENT] | (super().latest("raw_ber") > 0)
+        use = (track.delta >= 0) & ~self.wiring.has_medium[Medium.COHERENT]
         if counter := self.counters.get("corrected_bits"):
-            has_bits |= counter.last > 0
-        use = ~has_bits & ~np.isnan(codewords.errors)
-        bits = bits or codewords._replace(errors=self._unknown)
-        if not anywhere(use):
+            use &= counter.last == 0
+        if bits and not anywhere(use):
             return bits
+        use &= ~(super().latest("raw_ber") > 0)
+        errors = np.where(use, track.delta, np.float32(np.nan))
+        codewords = ErrorSample(errors, self.measured_bit_rate * track.span, track.span, track.at)
+        if not bits:
+            return codewords
         pairs = zip(map(np.asarray, codewords), map(np.asarray, bits), strict=True)
         return ErrorSample(*(np.where(use, x, y) for x, y in pairs))
 

@@ -19,6 +19,7 @@ from fabwatch.util.arrays import (
     Floats,
     Indices,
     anywhere,
+    largest,
     which,
 )
 
@@ -105,6 +106,9 @@ class Refreshes(PortArrays):
         gained, waited = witness - self.witness[ports], time - moved_at
         polled = waited > still_for + _INSTANT
         moved, poll = polled & ((gained != 0) | (waited == np.inf)), waited - still_for
+        if not anywhere(moved) and largest(period) <= 0:  # Idle or down, as most of them are.
+            self.still_for[ports[polled]] = waited[polled]
+            return Dates(None, None, polled & (waited <= self._longest), waited > self._longest)
         leapt = repeats = None
         if (late := which(moved & (still_for > 0))).size:
             is_leap = (gained[late] >= _MIN_LEAP) & (gained[late] < MISSING // 2)

@@ -16,11 +16,13 @@ from fabwatch.engine.ingest.claims.gauges import DARK_DBM, false_rows
 from fabwatch.engine.ingest.claims.judge import Judge
 from fabwatch.engine.ingest.claims.screen import Screen
 from fabwatch.engine.ingest.claims.states import false_downs
-from fabwatch.engine.ingest.counters import CounterTiming, CounterTrack, GaugeTiming, GaugeTrack
+from fabwatch.engine.ingest.counters import CounterTiming, CounterTrack
+from fabwatch.engine.ingest.exclusions import Exclusions
+from fabwatch.engine.ingest.gauges import GaugeTiming, GaugeTrack
 from fabwatch.engine.ingest.inventory import Inventory
 from fabwatch.engine.ingest.pcie_speeds import speeds_under_load
 from fabwatch.engine.ingest.port_index import Selection, ports_at
-from fabwatch.engine.ingest.presence import Exclusions, Presence
+from fabwatch.engine.ingest.presence import Presence
 from fabwatch.engine.ingest.sweeps import Sweep
 from fabwatch.model.batch import MISSING, Batch, SourceInfo
 from fabwatch.model.rules import Rules
@@ -102,6 +104,7 @@ class Samples(PortArrays):
             was_away = partial(self._was_away, was_every)
             patience = self._rules.bad_readings.samples
             doubted += false_downs(self, batches, was_away, patience).items()
+        swept: list[tuple[Batch, Sweep[GaugeTiming]]]
         swept = [(batch, Sweep(rows, batch.time)) for batch, rows in batches]
         for row, old in doubted:
             batch, sweep = swept[row]
@@ -117,8 +120,7 @@ class Samples(PortArrays):
         for batch, sweep in swept:
             self._add_gauges(batch, sweep)
         for counter in self.counters.values():
-            if counter.sampled:
-                counter.check.end_step(counter.delta)  # Now, since a checkpoint holds no gains.
+            counter.end_step()  # Now, since a checkpoint holds no gains.
         if rx := self.sampled("rx_bytes"):
             copy_where(self.receiving, rx.delta > _KEEP_ALIVE_BYTES * rx.span, rx.span > 0)
         self.bad.end_step(now, wiring, self.spacing)
@@ -234,7 +236,8 @@ class Samples(PortArrays):
             signs = self.receiving, self.should_have_traffic
             frozen = self._screen.frozen_rows(self, batch, rows, frozen, *signs)
         answered, claims = np.zeros(len(batch.ports), np.bool_), dict[str, Claim]()
-        sweep, fresh = Sweep(rows, batch.time, source), answered
+        sweep: Sweep[CounterTiming] = Sweep(rows, batch.time, source)
+        fresh = answered
         counters = batch.with_derived(self._rules.congestion.wait_tick)
         for name in sorted(counters, key=TRAFFIC.__contains__, reverse=True):
             counter = counters[name]
@@ -254,7 +257,8 @@ class Samples(PortArrays):
                 counter = replace(counter, raw=np.where(waits, MISSING, counter.raw))
                 answered |= waits
             if dates.repeats is None:
-                if fresh is not (fresh := track.add(sweep, counter)):
+                before, fresh = fresh, track.add(sweep, counter)
+                if fresh is not before:  # Most counters share theirs.
                     answered |= fresh
             else:
                 repeats = counter.raw == track.check.latest(track.last)[rows]

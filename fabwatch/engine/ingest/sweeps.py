@@ -51,6 +51,10 @@ class Sweep(Generic[_Timing]):
         self._timings.append((key, at, state, timing := track.time(self, known)))
         return timing
 
+    def time_of(self, rows: Indices) -> Doubles:
+        time = self.time
+        return time[rows] if isinstance(time, np.ndarray) else np.full(len(rows), time, np.float64)
+
     def since(self, at: Doubles) -> Floats:
         """Return, by row, the seconds since each port's time in `at`."""
         at = at[self.rows]

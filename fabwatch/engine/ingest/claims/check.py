@@ -28,6 +28,7 @@ UNLEARNT = 0
 _RELEARN_EVERY = 8  # Samples.
 _MAX_BITS = 62
 _MAX_GAIN = 2**_MAX_BITS - 1  # More is a fall, which has wrapped round.
+_EXPONENT_BIAS = 126  # Of a float32, as `frexp` counts it.
 _STEADY_BITS = 5  # A Poisson count with a mean of 32 is never 0.
 
 Doubts = NDArray[Any]
@@ -53,6 +54,11 @@ class Claim(NamedTuple):
     ports: Indices
     counter: Counter
     at: Doubles
+
+    def part(self, rows: Indices) -> "Claim":
+        if len(rows) == len(self.ports):  # Rows are distinct and in order.
+            return self
+        return Claim(self.ports[rows], self.counter.part(rows), self.at[rows])
 
 
 class Check(PortArrays):
@@ -102,7 +108,10 @@ class Check(PortArrays):
         elif not (some := which((gained >> self.usual_bits[ports]).astype(np.bool_))).size:
             return some
         ports, gained = ports_at(ports, some), gained[some]
-        return some[self.is_unusual(ports, gained, span[ports], self.scale) | (gained > _MAX_GAIN)]
+        sudden: Bools = self.is_unusual(ports, gained, span[ports], self.scale) | (
+            gained > _MAX_GAIN
+        )
+        return some[sudden]
 
     def in_doubt(self, rows: Selection) -> Bools | None:
         """Return the rows with an earlier reading that is not settled, or None if no port has."""
@@ -142,19 +151,20 @@ class Check(PortArrays):
 
     def learn(self, ports: Indices, gained: Counts) -> None:
         if self.bound.headroom is not None:
-            bits = self._bits(gained) * (gained > 0)
+            bits = self._bits(gained.astype(np.float32))
             self.usual_bits[ports] = np.maximum(self.usual_bits[ports], bits)
 
-    def end_step(self, delta: Floats) -> None:
-        """Follow the step's gains, now and then: up at once, and down by halves."""
+    def end_step(self, delta: Floats, moved: Indices | None) -> None:
+        """Follow the step's gains, now and then: up at once, and down by halves.
+
+        `moved` are the ports that gained, unless they are many.
+        """
         self._samples, self._waiting = self._samples + 1, []
         if self.bound.headroom is not None and self._samples % _RELEARN_EVERY == 1:
             bits = np.maximum(self.usual_bits, 2) - 1
-            if 16 * np.count_nonzero(is_moved := delta > 0) > self.size:
-                np.maximum(bits, self._bits(delta / np.float32(self.scale)) * is_moved, out=bits)
-            elif (ports := which(is_moved)).size:
-                gained = delta[ports] / np.float32(self.scale)
-                bits[ports] = np.maximum(bits[ports], self._bits(gained))
+            ports = slice(None) if moved is None else moved
+            gained = delta[ports] / np.float32(self.scale)
+            bits[ports] = np.maximum(bits[ports], self._bits(gained))
             self.usual_bits += (bits - self.usual_bits) * (delta >= 0)
 
     def latest(self, last: Counts) -> Counts:
@@ -197,6 +207,10 @@ class Check(PortArrays):
             return self.possible(span, self.bit_rate)
         return self.bound.floor + (self.bound.floor_rate * span if self.bound.floor_rate else 0)
 
-    def _bits(self, gained: Counts | Floats) -> Bytes:
-        bits: NDArray[np.int32] = np.frexp(gained)[1] + (self.bound.headroom or 0)
-        return np.minimum(np.maximum(bits, 1), _MAX_BITS).astype(np.uint8)
+    def _bits(self, gained: Floats) -> Bytes:
+        """Return how many bits each gain has, with the headroom. It is 0 for no gain."""
+        exponents = (gained.view(np.int32) >> 23).astype(np.uint8)  # `frexp` is ten times slower.
+        lowest = _EXPONENT_BIAS - (self.bound.headroom or 0)
+        bits: Bytes = np.minimum(np.maximum(exponents, lowest + 1) - lowest, _MAX_BITS)
+        bits *= gained > 0
+        return bits

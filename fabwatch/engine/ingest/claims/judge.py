@@ -19,7 +19,7 @@ from fabwatch.engine.ingest.claims.bounds import ALL_ONES, FULL_BYTE, PER_DOWN, 
 from fabwatch.engine.ingest.claims.check import Claim, Doubts
 from fabwatch.engine.ingest.claims.evidence import MANY_PORTS, Claims, Evidence, Fabric, Traffic
 from fabwatch.engine.ingest.claims.resets import RETURNS_WITHIN_SAMPLES, Resets, remember
-from fabwatch.engine.ingest.counters import GAP_INTERVALS, WRAP, CounterTrack, part_of
+from fabwatch.engine.ingest.counters import GAP_INTERVALS, WRAP, CounterTrack
 from fabwatch.model.batch import Counter, SourceInfo
 from fabwatch.model.rules import Rules
 from fabwatch.util.arrays import Bools, Counts, anywhere, is_in, largest, which
@@ -84,9 +84,9 @@ class Judge:
         if (rows := which(is_new)).size == len(doubts):
             doubts = self._decide(name, claims.source, claim, doubts, traffic)
         elif rows.size:
-            counter, _ = part_of(claim.counter, 0, rows)
-            new = Claim(claim.ports[rows], counter, claim.at[rows])
-            doubts[rows] = self._decide(name, claims.source, new, doubts[rows], traffic)
+            doubts[rows] = self._decide(
+                name, claims.source, claim.part(rows), doubts[rows], traffic
+            )
         track.check.put(doubts.compress(np.logical_or(doubts["strikes"], doubts["before"])))
 
     def _decide(
@@ -189,7 +189,7 @@ class Judge:
             # A gain that has just been confirmed keeps its own time, unless this one adds to it.
             believed &= ~released | (gained > 0) | stuck
         if (rows := which(believed)).size:
-            track.count(ports[rows], part_of(counter, 0, rows)[0], at[rows], wrapped[rows])
+            track.count(*claim.part(rows), wrapped[rows])
             check.learn(ports[rows], gained[rows])
 
         if anywhere(kept := skipped & doubts["held"]):
@@ -257,7 +257,7 @@ class Judge:
             waits[waits] = ~self._evidence.is_backed(name, ports[waits])
         released = agree & ~waits
         rows = which(released)
-        held, _ = part_of(Counter(doubts["raw"], counter.scale, counter.ceiling), 0, rows)
+        held = Counter(doubts["raw"], counter.scale, counter.ceiling).part(rows)
         track.count(ports[rows], held, doubts["at"][rows])
         track.check.learn(ports[rows], gained[rows])
         doubts["held"][rows] = doubts["strikes"][rows] = 0
