@@ -1,6 +1,5 @@
 """Steps between sweeps, which hold only the states and downs of a few links."""
 
-
 import numpy as np
 import pytest
 

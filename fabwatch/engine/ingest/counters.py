@@ -70,8 +70,8 @@ class CounterTiming(NamedTuple):
     ordinary: Bools  # It is also the step's first, and from the source in use.
     skipped: Indices  # The rows that are not ordinary...
     others: Indices  # ...and those of them that may yet be used.
-    shortest: float  # Of the ordinary rows' spans.
-    first: int | None  # The port of the first of them.
+    shortest: float = 0  # Of the ordinary rows' spans.
+    first: int | None = None  # The port of the first of them, if there is one.
 
 
 class CounterTrack(PortArrays):
@@ -152,17 +152,14 @@ class CounterTrack(PortArrays):
         raw, rows, before = counter.raw, sweep.rows, (self.at, self.span, self.change)
         timing = sweep.timing(self, raw != MISSING, self.change, self.owner, self.span)
         suspects, self.check.scale = self._suspects(rows, counter, timing), counter.scale
-        self._adopt(timing)
-        if not self._is_busy:
-            differs = raw != self.last[rows]
-            some = which(differs & timing.ordinary if timing.skipped.size else differs)
-            self._is_busy = len(some) > _BUSY_SHARE * len(raw)
-        if self._is_busy:
-            suspects = self._count_all(rows, raw, timing, suspects)
-        elif some.size:
-            suspects = self._count_some(rows, raw, timing, suspects, some)
+        if not self.sampled:
+            self.total, self.sampled = self.total.view(), True  # History looks for a new object.
+        # The sweep may give these columns to other tracks from now on.
+        if self._private:
+            self._private &= {"total"}
         if timing.first is not None:
             self._spacing[sweep.source] = timing.span.item(timing.first)
+            suspects = self._count_ordinary(rows, raw, timing, suspects)
         fresh, others = timing.fresh, timing.others
         if suspects.size:
             self._take_back(ports_at(rows, suspects), *before)
@@ -212,21 +209,21 @@ class CounterTrack(PortArrays):
         if self.sampled:
             ordinary &= self.change[rows] == _MISSING
         others = skipped = which(~ordinary)
+        if skipped.size and (others := which(fresh ^ ordinary)).size:
+            # A preferred source keeps its ports for as long as it answers.
+            others = others[(owner[others] >= sweep.source) | ~(spans[others] < self._gap)]
+        by_row = fresh, ordinary, skipped, others
+        if len(skipped) == len(ordinary):
+            return CounterTiming(self.at, self.owner, self.span, self.change, self.span, *by_row)
         changes = (spans > self._gap).view(np.uint8) + _COUNTED
         if skipped.size:
             changes = changes * ordinary.view(np.uint8) | self.change[rows]
-            if (others := which(fresh ^ ordinary)).size:
-                # A preferred source keeps its ports for as long as it answers.
-                others = others[(owner[others] >= sweep.source) | ~(spans[others] < self._gap)]
         at = sweep.times(self.at, ordinary, skipped)
         change = sweep.merged(self.change, changes, ordinary, NO_PORTS)
         span = sweep.merged(self.span, spans, ordinary, skipped)
-        shortest, first = 0.0, None
-        if len(skipped) < len(ordinary):
-            shortest, row = float(np.fmin.reduce(span)), int(ordinary.argmax())
-            first = rows.start + row if isinstance(rows, slice) else rows.item(row)
-        by_port = at, self.owner, span, change, span * _ZERO
-        return CounterTiming(*by_port, fresh, ordinary, skipped, others, shortest, first)
+        shortest, row = float(np.fmin.reduce(span)), int(ordinary.argmax())
+        first = rows.start + row if isinstance(rows, slice) else rows.item(row)
+        return CounterTiming(at, self.owner, span, change, span * _ZERO, *by_row, shortest, first)
 
     def retime(self, timing: CounterTiming, ports: Indices) -> CounterTiming | None:
         # These are usually a few ports whose last reading was held.
@@ -260,20 +257,26 @@ class CounterTrack(PortArrays):
         self._writable("change")[ports] = _SATURATED
         self._writable("span")[ports] = self._writable("delta")[ports] = np.nan
 
-    def _adopt(self, timing: CounterTiming) -> None:
-        """Count no gain for each ordinary row."""
+    def _count_ordinary(
+        self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices
+    ) -> Indices:
+        """Count the ordinary rows' gains. Return the `suspects`, and those with a sudden gain."""
         self.at, self.owner, self.span, self.change, no_gain = timing[:5]
-        if self._private:
-            self._private &= {"total"}
-        if not self.sampled:
-            self.total, self.sampled = self.total.view(), True  # History looks for a new object.
         has_gains = self._moved is None or self._moved.size
         self.delta = np.fmax(self.delta, no_gain) if has_gains else no_gain
+        if not self._is_busy:
+            differs = raw != self.last[rows]
+            if not (
+                some := which(differs & timing.ordinary if timing.skipped.size else differs)
+            ).size:
+                return suspects
+            if len(some) <= _BUSY_SHARE * len(raw):
+                return self._count_some(rows, raw, timing, suspects, some)
+        return self._count_all(rows, raw, timing, suspects)
 
     def _count_some(
         self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices, some: Indices
     ) -> Indices:
-        """Count the gains of some rows. Return the `suspects`, and those with a sudden gain."""
         ports = ports_at(rows, some)
         gained = raw[some] - self.last[ports]
         if (sudden := self.check.sudden(ports, gained, self.span, timing.shortest)).size:
@@ -286,14 +289,13 @@ class CounterTrack(PortArrays):
             self.last[ports] += gained
             self._writable("delta")[ports] = delta
             self._writable("total")[ports] += delta
-            is_all = self._moved is NO_PORTS and isinstance(rows, slice)
-            self._moved = ports if is_all else None
+            self._note_moved(ports)
         return suspects
 
     def _count_all(
         self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices
     ) -> Indices:
-        """Do as `_count_some` for every ordinary row, a block at a time."""
+        """Count every row, a block at a time. Those that are left out gain 0."""
         totals, moved, found = self.total, 0, []
         kept = self.delta[skipped := ports_at(rows, timing.skipped)]
         left_out = [x for x in (timing.skipped, suspects) if x.size]
@@ -320,6 +322,11 @@ class CounterTrack(PortArrays):
         self.delta[skipped] = kept
         self._is_busy, self._moved = moved > _BUSY_SHARE * len(raw), None
         return union(suspects, np.concatenate(found)) if found else suspects
+
+    def _note_moved(self, ports: Indices) -> None:
+        if self._moved is not None:
+            (ports := ports.copy()).sort()
+            self._moved = union(self._moved, ports)
 
     def _take_back(self, ports: Indices, at: Doubles, span: Floats, change: Bytes) -> None:
         """Put these ports back as they were before a batch, in which they had been ordinary."""
@@ -375,7 +382,8 @@ class CounterTrack(PortArrays):
             # What a crash lost cannot be counted again across a reset, so the total starts from 0.
             self._writable("total")[ports[~counted & ~stuck & (last_at <= self._behind_until)]] = 0
         if (moved := ports[counted]).size:
-            delta, self._moved = gained[counted] * float(counter.scale), None
+            delta = gained[counted] * float(counter.scale)
+            self._note_moved(moved[delta > 0])
             self._writable("total")[moved] += delta
             self._writable("delta")[moved] = np.fmax(self.delta[moved], 0) + delta
             self._writable("span")[moved] = np.fmax(self.span[moved], 0) + span[counted]

@@ -6,7 +6,16 @@ import tempfile
 from pathlib import Path
 
 GROUPS = {
-    "targets": ("lab_cycle", "latency", "rendering", "steps", "analysis", "month", "demo", "serving"),
+    "targets": (
+        "lab_cycle",
+        "latency",
+        "rendering",
+        "steps",
+        "analysis",
+        "month",
+        "demo",
+        "serving",
+    ),
     "others": ("routes", "log_scan", "scaling", "memory", "questions"),
 }
 
