@@ -1,6 +1,7 @@
 """Runs every source, and gathers their readings into the input of one engine step."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,7 @@ from fabwatch.model.topology import Port, Topology
 from fabwatch.runtime.files import load_hosts, load_routes
 from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.util.tasks import DaemonThreadExecutor
+from fabwatch.util.time_share import TimeShare
 from fabwatch.util.units import MINUTE
 
 _PLAN = "cabling plan"
@@ -47,7 +49,7 @@ class Sources:
         self._runners: dict[str, Runner[Reading]] = {}
         self._budgets: list[PortBudget] = []
         self._lines: list[Batch] = []  # Read since the last sweep, and given with the next.
-        self._lines_due: dict[Collector, float] = {}
+        self._log_time = defaultdict[Collector, TimeShare](lambda: TimeShare(clock, _LOG_SHARE))
         self._schedules: dict[str, Schedule] = {}
         self.has_read = False  # Whether any collector has ever succeeded.
         context = replace(config.context(clock), suspects=suspects, plan=self.files.plan)
@@ -120,13 +122,12 @@ class Sources:
         """Read the logs between sweeps. The next sweep returns the same lines, for the engine."""
         batches: list[Batch] = []
         for log in (x for x in self._idle() if x.has_fresh_lines):
-            if (began := self._clock()) >= self._lines_due.get(log, 0):
-                with suppress(FabwatchError, TimeoutError):  # Its sweep reports that.
+            if not (share := self._log_time[log]).is_used_up:
+                with share.spend(), suppress(FabwatchError, TimeoutError):  # Its sweep reports it.
                     async with asyncio.timeout_at(deadline):
                         read = [x for x in await log.batches() if x.lines]
                     batches += read
                     self._lines += read
-                self._lines_due[log] = began + (self._clock() - began) / _LOG_SHARE
         return batches
 
     async def read_suspects(

@@ -11,6 +11,7 @@ from fabwatch.model.incident import Incident
 from fabwatch.model.log_line import Endpoint, Origin
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port
+from fabwatch.util.time_share import TimeShare
 from fabwatch.util.units import MINUTE
 
 _FRESH_FOR = 2 * MINUTE
@@ -34,7 +35,7 @@ class Suspects:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._logged: dict[Endpoint, float] = {}  # Each place's latest line, the last read last.
-        self._stepped_at = self._rest = 0.0  # The last early step, and the time until another.
+        self._steps = TimeShare(monitor.now, _STEP_SHARE)
 
     def note_lines(self, batches: Iterable[Batch]) -> None:
         now, logged = self._monitor.now(), self._logged
@@ -60,16 +61,14 @@ class Suspects:
     async def read(self, sources: Sources, sweep_in: float) -> None:
         """Read the logs and then the suspects, and step the engine if a link has changed."""
         monitor = self._monitor
-        is_resting = 0 <= monitor.now() - self._stepped_at < self._rest
-        if is_resting or monitor.stalled or sweep_in < monitor.step_seconds:
+        if self._steps.is_used_up or monitor.stalled or sweep_in < monitor.step_seconds:
             return
         deadline = asyncio.get_running_loop().time() + sweep_in + _OVERRUN
         self.note_lines(await sources.read_lines(deadline))
         batches = await sources.read_suspects(lambda: islice(self.ports(), _MAX_PORTS), deadline)
         if batches:
-            self._stepped_at = monitor.now()
-            await monitor.step_early(batches)
-            self._rest = (monitor.now() - self._stepped_at) / _STEP_SHARE
+            with self._steps.spend():
+                await monitor.step_early(batches)
 
 
 def _ports_at(snapshot: Snapshot, place: Endpoint) -> tuple[Port, ...]:

@@ -140,7 +140,7 @@ async def test_the_load_is_bounded(site, monkeypatch):
 
         async def slow_step(batches):
             await step(batches)
-            site.time += 1
+            site.time += 2.1
 
         monkeypatch.setattr(site.monitor, "step_early", slow_step)
         await site.read()
