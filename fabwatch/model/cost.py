@@ -91,7 +91,10 @@ class Cost:
 
 
 def added(one: Mapping[Waste, Range], other: Mapping[Waste, Range]) -> dict[Waste, Range]:
-    return {**one, **{waste: one.get(waste, NOTHING) + each for waste, each in other.items()}}
+    total = dict(one)
+    for waste, each in other.items():
+        total[waste] = total[waste] + each if waste in total else each
+    return total
 
 
 @record

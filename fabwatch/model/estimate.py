@@ -1,7 +1,7 @@
 """Estimates, which are always ranges."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from typing_extensions import TypedDict
@@ -45,9 +45,14 @@ class Range:
     @classmethod
     def across(cls, function: Callable[..., float], *ranges: "Range") -> "Range":
         """Apply a function to the ranges' lows, to their expected values and to their highs."""
-        expected = function(*[each.expected for each in ranges])
-        ends = function(*[each.low for each in ranges]), function(*[each.high for each in ranges])
-        return cls(min(*ends, expected), expected, max(*ends, expected))
+        return cls.around(*map(function, *[(x.low, x.expected, x.high) for x in ranges]))
+
+    @classmethod
+    def around(cls, one: float, expected: float, other: float) -> "Range":
+        """Return the range that holds all three values."""
+        if one <= expected <= other:
+            return cls(one, expected, other)
+        return cls(min(one, other, expected), expected, max(one, other, expected))
 
     def __add__(self, other: "Range") -> "Range":
         if self is NOTHING or other is NOTHING:  # A fast path: most terms are zero.
@@ -74,3 +79,21 @@ def worse(one: Range, other: Range) -> Range:
     return Range(
         max(one.low, other.low), max(one.expected, other.expected), max(one.high, other.high)
     )
+
+
+def worst(ranges: Iterable[Range]) -> Range:
+    """Return the highest of each end, for ranges of 0 or more."""
+    low = expected = high = 0.0
+    for each in ranges:
+        low = each.low if each.low > low else low
+        expected = each.expected if each.expected > expected else expected
+        high = each.high if each.high > high else high
+    return Range(low, expected, high)
+
+
+def total(ranges: Iterable[Range]) -> Range:
+    """Add ranges up, without building one for each partial sum."""
+    low = expected = high = 0.0
+    for each in ranges:
+        low, expected, high = low + each.low, expected + each.expected, high + each.high
+    return Range(low, expected, high) if low or high else NOTHING

@@ -132,7 +132,7 @@ class Finding:
     @property
     def rank(self) -> tuple[int, int]:
         """The sort key among an incident's findings. The lowest leads the incident."""
-        return -self.severity.level, self.kind.precedence
+        return -_LEVELS[self.severity], self.kind.precedence
 
 
 def _from_format_1(stored: Any) -> Any:

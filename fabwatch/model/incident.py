@@ -229,8 +229,8 @@ class Incident:
         impact = self.impact
         return (
             self.severity is Severity.INFO,
-            -impact.gpus_lost.expected,
-            -impact.gpu_hours_lost.expected,
+            -impact.cost.gpus_lost.expected,
+            -sum([each.expected for each in impact.cost.hours_by_waste.values()]),
             -self.severity.level,
             -impact.gpus_stranded,
             -impact.gpus_at_risk,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from enum import IntEnum, StrEnum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
-from weakref import WeakKeyDictionary
 
 from fabwatch.model.topology import Port
+from fabwatch.util.memoize import memoized
 
 if TYPE_CHECKING:
     from fabwatch.model.wiring import Wiring
@@ -28,7 +28,7 @@ class _Row(NamedTuple):
     brief: str = ""  # Replaces `sentence` after another remedy, which has named the place.
 
 
-_LINK, _HOST = Stops.LINK, Stops.HOST
+_NOTHING, _LINK, _HOST = Stops.NOTHING, Stops.LINK, Stops.HOST
 
 
 class Verb(StrEnum):
@@ -302,21 +302,19 @@ def port_target(wiring: "Wiring", index: int) -> Target:
     return Target("port", str(port), wiring.place(index), port, far, wiring.cable_name(index))
 
 
-# A lasting fault needs the same remedies in every step, until the wiring changes.
-_AT_PORT = WeakKeyDictionary["Wiring", dict[tuple[int, tuple[Verb, ...]], Remedies]]()
-
-
+@memoized  # A lasting fault needs the same remedies in every step, until the wiring changes.
 def at_port(wiring: "Wiring", index: int, *verbs: Verb) -> Remedies:
     """Return one remedy for each verb, all at the same end of a link."""
-    cache = _AT_PORT.setdefault(wiring, {})
-    if (remedies := cache.get((index, verbs))) is None:
-        target = port_target(wiring, index)
-        remedies = cache[index, verbs] = tuple(Remedy(verb, target) for verb in verbs)
-    return remedies
+    target = port_target(wiring, index)
+    return tuple(Remedy(verb, target) for verb in verbs)
 
 
 def stopped_by(remedies: Sequence[Remedy]) -> Stops:
-    return max([remedy.verb.row.stops for remedy in remedies], default=Stops.NOTHING)
+    most = _NOTHING
+    for remedy in remedies:
+        if remedy.verb.row.stops > most:
+            most = remedy.verb.row.stops
+    return most
 
 
 @lru_cache(1 << 14)  # A lasting fault has the same remedies in every step.

@@ -32,6 +32,7 @@ from fabwatch.util.hostnames import NodeSelector, short_host
 NO_PEER = -1
 
 _TIERS = tuple(Tier)
+_ENDS_KEPT = 1 << 15  # Every step asks for those of each faulty link, many times over.
 
 _Choice = TypeVar("_Choice")
 
@@ -237,12 +238,26 @@ class Wiring:
 
     def ends(self, port: int) -> tuple[int, ...]:
         """The ends of a port's link: the host's first, else in the order of their names."""
-        near, far = int(port), self.far.item(port)
+        known = self._ends
+        if (ends := known.get(port)) is None:
+            if len(known) > _ENDS_KEPT:
+                known.clear()
+            ends = known[port] = self._ordered(int(port), self.far.item(port))
+        return ends
+
+    @cached_property
+    def _ends(self) -> dict[int, tuple[int, ...]]:
+        return {}
+
+    def _ordered(self, near: int, far: int) -> tuple[int, ...]:
         if near == far:
             return (near,)
         if (on_host := self.on_host.item(near)) == self.on_host.item(far):
             return (far, near) if self.ports[far][:2] < self.ports[near][:2] else (near, far)
         return (near, far) if on_host else (far, near)
+
+    def end_ports(self, port: int) -> tuple[Port, ...]:
+        return tuple([self.ports[end] for end in self.ends(port)])
 
     def reaches_host(self, port: int) -> bool:
         """Whether either end of its link is on a host."""

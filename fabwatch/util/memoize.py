@@ -8,7 +8,10 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def memoized(method: _Method) -> _Method:
-    """Decorate a method whose arguments are hashable, and are passed by position."""
+    """Decorate a method whose arguments are hashable, and are passed by position.
+
+    A function will do too. Its results are kept in its first argument, which must never change.
+    """
     name = f"_results_of_{method.__name__}"
 
     @wraps(method)

@@ -75,6 +75,14 @@ def test_a_short_outage_stalls_until_the_next_retry():
     assert triple(rig.incident.impact.gpu_hours_lost) == pytest.approx([512 * 3 * 4.295 / 3600] * 3)
 
 
+def test_an_incident_that_reopens_is_not_charged_for_its_last_bounce_again():
+    rig = Rig(jobs=(job(),)).step()
+    rig.bounce(LINK, times=2)
+    two = rig.step().incident.impact.gpu_hours_lost.expected
+    rig.tell("repaired").minutes(30).bounce(LINK)
+    assert rig.step().incident.impact.gpu_hours_lost.expected == pytest.approx(1.5 * two)
+
+
 def test_a_long_outage_loses_half_a_checkpoint_and_a_restart_once():
     rig = Rig(interval=10, jobs=(job(),)).step()
     for _ in range(2):  # The second comes while the job is still restarting.

@@ -19,7 +19,7 @@ from fabwatch.engine.impact.removal import (
 )
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
-from fabwatch.model.finding import Finding, Severity
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Caution, Stops, stopped_by
 from fabwatch.model.rules import Rules
@@ -27,7 +27,7 @@ from fabwatch.model.subnet import Subnet
 from fabwatch.model.topology import NO_DETAILS
 from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import job_text
-from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.identity import Cache, IdentityWatcher
 from fabwatch.util.records import replace
 from fabwatch.util.units import list_some, plural
 
@@ -46,8 +46,9 @@ class _Work(NamedTuple):
 class Advice:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._hardware = IdentityWatcher()
-        self._work: dict[tuple[tuple[int, ...], bool], _Work] = {}
+        self._work = Cache[tuple[Subject, tuple[int, ...], bool, bool], _Work]()
+        self._parts = Cache[int, dict[int, list[int]]]()  # By node: `_shared_parts`.
+        self._states = IdentityWatcher()
         self._cache_key: object = None
         self._cautions: list[Caution] = []
 
@@ -55,32 +56,50 @@ class Advice:
         self, step: Step, subnets: Sequence[Subnet], findings: list[Finding]
     ) -> list[Finding]:
         """Return the findings, with their cautions added or brought up to date."""
-        rows = [row for row, x in enumerate(findings) if _needs_caution(x)]
-        if not rows:
+        stops = [stopped_by(x.remedies) if x.ports else Stops.NOTHING for x in findings]
+        order = sorted(
+            (x.severity is Severity.INFO, x.began_at, row)
+            for row, x in enumerate(findings)
+            if stops[row]
+        )
+        if not (rows := [row for _, _, row in order]):
             return findings
-        rows.sort(key=lambda row: (findings[row].severity is Severity.INFO, findings[row].began_at))
-        tasks = self._tasks(step, [findings[row] for row in rows])
+        readings = step.readings
+        for known in (self._work, self._parts):
+            known.renew(len(rows), step.wiring, readings.inventory.details)
+        tasks = [self._task(step, findings[row], stops[row] is Stops.HOST) for row in rows]
         situation = _situation(step, subnets, findings)
         cache_key = tasks, _fingerprint(step, situation)
+        if self._states.changed(readings.setting("up"), readings.setting("enabled")):
+            self._cache_key = None
         if cache_key != self._cache_key:
             self._cache_key, self._cautions = cache_key, list(self._advise(step, situation, tasks))
         advised = list(findings)
         for row, caution in zip(rows, self._cautions, strict=True):
-            finding, is_back_up = findings[row], _is_back(step, findings[row])
+            finding = findings[row]
+            is_back_up = finding.kind is Kind.LINK_DOWN and _is_back(step, finding)
             if caution != finding.caution or is_back_up != finding.is_back_up:
                 advised[row] = replace(finding, caution=caution, is_back_up=is_back_up)
         return advised
 
-    def _tasks(self, step: Step, findings: list[Finding]) -> list[tuple[_Work, int | None]]:
-        """For each finding, return its work, and any link that is better disabled meanwhile."""
-        changed = self._hardware.changed(step.wiring, step.readings.inventory.details)
-        known = {} if changed else self._work
-        keys = [(_worked_on(step, x), stopped_by(x.remedies) is Stops.HOST) for x in findings]
-        self._work = {key: known.get(key) or _work(step, *key) for key in keys}
-        return [
-            (self._work[key], _link_to_disable(step, x))
-            for key, x in zip(keys, findings, strict=True)
-        ]
+    def _task(self, step: Step, finding: Finding, stops_host: bool) -> tuple[_Work, int | None]:
+        """Return a finding's work, and any link that is better disabled meanwhile."""
+        key = finding.subject, finding.ports, "shared" in finding.evidence, stops_host
+        if not (work := self._work.get(key)):
+            work = self._work[key] = self._find_work(step, _worked_on(step, finding), stops_host)
+        return work, _link_to_disable(step, finding)
+
+    def _find_work(self, step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
+        wiring, links = step.wiring, set[int]()
+        for port in ports:
+            if (node := wiring.node_of.item(port)) not in self._parts:
+                self._parts[node] = _shared_parts(step, node)
+            same = (
+                _cabled(wiring, node) if wiring.chassis(port) else self._parts[node].get(port, ())
+            )
+            links.update(map(wiring.link_of.item, (port, *same)))
+        whole = (x for x in ports if wiring.inside_host[x] or (stops_host and wiring.on_host[x]))
+        return _Work(tuple(sorted(links)), tuple(sorted({wiring.node_of.item(x) for x in whole})))
 
     def _advise(
         self, step: Step, situation: Situation, tasks: list[tuple[_Work, int | None]]
@@ -162,27 +181,22 @@ def _situation(step: Step, subnets: Sequence[Subnet], findings: list[Finding]) -
 
 def _is_back(step: Step, finding: Finding) -> bool:
     """Whether a link that was down is up again, while its incident waits to clear."""
-    if finding.kind is not Kind.LINK_DOWN:
-        return False
-    ports, readings = list(finding.ports), step.readings
-    return bool(readings.working_gbps[ports].all() and not readings.presence.misses[ports].any())
+    gbps, misses = step.readings.working_gbps, step.readings.presence.misses
+    return all(gbps.item(port) and not misses.item(port) for port in finding.ports)
 
 
 def with_unknown_effect(findings: list[Finding]) -> list[Finding]:
     """Give a general caution in place of the usual ones, for use while `Advice` is failing."""
     return [
-        replace(x, caution=_UNKNOWN_EFFECT, is_back_up=False) if _needs_caution(x) else x
+        replace(x, caution=_UNKNOWN_EFFECT, is_back_up=False)
+        if x.ports and stopped_by(x.remedies)
+        else x
         for x in findings
     ]
 
 
-def _needs_caution(finding: Finding) -> bool:
-    return bool(finding.ports and stopped_by(finding.remedies))
-
-
 def _fingerprint(step: Step, situation: Situation) -> object:
-    """Return everything that the cautions depend on, other than the findings."""
-    arrays = situation.gbps, *map(step.readings.setting, ("up", "enabled"))
+    """Return what the cautions depend on, other than the findings and the ports' states."""
     return (
         situation.traffic,
         situation.flapping,
@@ -194,7 +208,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
         situation.unmanaged is None,
         [each for each in situation.silences if each.holds_at(step.now)],
         step.inputs.unschedulable,
-        [hash(each.tobytes()) for each in arrays],
+        situation.gbps.tobytes(),
         situation.unseen.tobytes(),
     )
 
@@ -215,34 +229,27 @@ def _worked_on(step: Step, finding: Finding) -> tuple[int, ...]:
     return (*finding.ports, *(x for x in others if wiring.far[x] != x))
 
 
-def _work(step: Step, ports: tuple[int, ...], stops_host: bool) -> _Work:
-    wiring = step.wiring
-    links = {wiring.link_of.item(x) for port in ports for x in _same_part(step, port)}
-    whole = (x for x in ports if wiring.inside_host[x] or (stops_host and wiring.on_host[x]))
-    return _Work(tuple(sorted(links)), tuple(sorted({wiring.node_of.item(x) for x in whole})))
+def _cabled(wiring: Wiring, node: int) -> list[int]:
+    ports = wiring.ports_of(node)
+    cabled: list[int] = ports[wiring.far[ports] != ports].tolist()
+    return cabled
 
 
-def _same_part(step: Step, port: int) -> list[int]:
-    """Return the ports on the same director board, breakout cable or twin module."""
+def _shared_parts(step: Step, node: int) -> dict[int, list[int]]:
+    """For a node's ports that share a breakout cable or a twin module, list its cabled ports."""
     wiring, details = step.wiring, step.readings.inventory.details
-    beside = [x for x in wiring.ports_of(wiring.node_of[port]).tolist() if wiring.far[x] != x]
-    if wiring.chassis(port):
-        return [port, *beside]
-
-    def label(port: int) -> str | None:
-        cable = wiring.cables.get(wiring.link_of.item(port))
-        return cable.cable if cable else None
-
-    def serial(port: int) -> str | None:
-        module = details.get(port, NO_DETAILS).module
-        return module.serial if module else None
-
-    same = [port]
-    for mark in (label, serial):
-        if own := mark(port):
-            alike = [x for x in beside if mark(x) == own]
-            same += alike if len(alike) <= _MAX_BREAKOUT else []
-    return same
+    parts: dict[tuple[str, str], list[int]] = {}
+    for port in wiring.ports_of(node).tolist():
+        if (cable := wiring.cables.get(wiring.link_of.item(port))) and cable.cable:
+            parts.setdefault(("label", cable.cable), []).append(port)
+        if (module := details.get(port, NO_DETAILS).module) and module.serial:
+            parts.setdefault(("serial", module.serial), []).append(port)
+    shared: dict[int, list[int]] = {}
+    for ports in (each for each in parts.values() if len(each) > 1):
+        if len(cabled := [x for x in ports if wiring.far.item(x) != x]) <= _MAX_BREAKOUT:
+            for port in ports:
+                shared.setdefault(port, []).extend(cabled)
+    return shared
 
 
 def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | None]) -> str:
@@ -261,7 +268,7 @@ def _on_hosts(step: Step, situation: Situation, work: _Work, drained: set[int | 
         effect = f"{aborted} would abort"
     elif situation.jobs_stale:
         effect = "the scheduler does not answer, so it is unknown if a job would abort"
-    elif step.placement.matches_no_job or any(wiring.nodes[x].nameless for x in hosts):
+    elif step.placement.traffic.matches_no_job or any(wiring.nodes[x].nameless for x in hosts):
         effect = "it is not matched to a scheduler's host, so it is unknown if a job would abort"
     elif there := _running(step, (x for host in hosts for x in traffic.on_host.get(host, ()))):
         effect = f"{there} may need the link, as for storage"

@@ -74,15 +74,16 @@ class Situation:
     @cached_property
     def wrong_routes(self) -> Finding | None:
         """A fault in the routes that loses packets, while its link is still dead."""
-        lossy = (x for x in self.findings if x.cut_off)
+        lossy = (x for x in self.findings if x.affected_ports and x.cut_off)
         return next((x for x in lossy if "state" not in x.evidence or self._has_dead_port(x)), None)
 
     def _has_dead_port(self, finding: Finding) -> bool:
         return not finding.ports or not self.gbps[list(finding.ports)].all()
 
     def _links_with(self, kind: Kind) -> set[int]:
-        found = (x for x in self.findings if x.kind is kind and x.severity is not Severity.INFO)
-        return set(self.wiring.link_of[[port for x in found for port in x.ports]].tolist())
+        found = [x for x in self.findings if x.kind is kind and x.severity is not Severity.INFO]
+        link_of = self.wiring.link_of
+        return {link_of.item(port) for finding in found for port in finding.ports}
 
     def with_assumed_job(self, rules: Rules) -> "Situation":
         """If nothing says which jobs run, assume one on every host. That is the cautious choice."""
@@ -374,12 +375,13 @@ def _link_names(wiring: Wiring, links: list[int]) -> str:
 def _cut_off(paths: Paths, up: Bools, removed: Bools) -> Indices:
     """Return the adapters that lose their link, or their path to most of the fabric."""
     usable = up[paths.adapters]
-    adapters, leaves = paths.adapters[usable], paths.leaf_of[usable]
-    trunks, kept = paths.edges[0], ~removed[adapters]
-    before, after = (paths.graph.components(x) for x in (up[trunks], up[trunks] & ~removed[trunks]))
-    if before.max(initial=0) == after.max(initial=0):  # The fabric is not partitioned.
+    adapters, (trunks, near, far) = paths.adapters[usable], paths.edges
+    kept, was_up, is_removed = ~removed[adapters], up[trunks], removed[trunks]
+    after, cut = paths.graph.components(was_up & ~is_removed), which(was_up & is_removed)
+    if (after[near[cut]] == after[far[cut]]).all():  # The fabric is not partitioned.
         return adapters[~kept]
-    before, after = before[leaves], after[leaves]
+    leaves = paths.leaf_of[usable]
+    before, after = paths.graph.components(was_up)[leaves], after[leaves]
     size = np.bincount(after[kept], minlength=len(paths.wiring.nodes))[after]
     order = np.lexsort((after, size))
     largest_component = np.zeros(len(paths.wiring.nodes), np.intp)

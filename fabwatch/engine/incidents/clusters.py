@@ -38,7 +38,7 @@ class Cluster(NamedTuple):
 
 def sample_slack(rule: SharedRule, step: Step, finding: Finding) -> float:
     """How far apart two things may seem, given the samples of a finding, and be simultaneous."""
-    spacing = step.readings.spacing[list(finding.ports)].max(initial=step.interval)
+    spacing = max(map(step.readings.spacing.item, finding.ports), default=step.interval)
     return max(rule.together, rule.intervals * float(spacing) * 1.05)
 
 

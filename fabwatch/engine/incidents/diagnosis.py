@@ -4,7 +4,7 @@ The optical signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import StrEnum
 from itertools import compress
 from typing import NamedTuple
@@ -18,9 +18,9 @@ from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
-from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.topology import NO_DETAILS, Circuit, Medium, PortType
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.memoize import memoized
 from fabwatch.util.records import replace
 from fabwatch.util.units import rounded
 
@@ -98,26 +98,27 @@ class _Direction(NamedTuple):
     receiver: int
     sent: float
     received: float
-
-    @property
-    def path_loss(self) -> float:
-        return (0 if math.isnan(self.sent) else self.sent) - self.received
+    path_loss: float
 
 
 def diagnose(step: Step, is_apart_from_heat: Callable[[Subject], bool]) -> Iterator[Finding]:
     """Yield the step's findings, with a better cause and remedies for each hardware fault."""
-    warnings = (x for x in step.findings if x.severity is not Severity.INFO)
-    ends = [end for finding in warnings if is_hardware_fault(finding) for end in finding.ports]
+    is_hardware = list(map(is_hardware_fault, step.findings))
+    faults = compress(step.findings, is_hardware)
+    ends = [end for x in faults if x.severity is not Severity.INFO for end in x.ports]
     hot = set[int]()
     if ends and HEAT in step.readings.gauges:
         ports = np.array(ends)
         over = step.readings.latest(HEAT)[ports] > heat_limit(step, ports)
-        hot = set(compress(ends, over))
-    for finding in step.findings:
-        if is_hardware_fault(finding):
+        hot = set(ports[over].tolist())
+    for finding, is_diagnosed in zip(step.findings, is_hardware, strict=True):
+        if is_diagnosed:
             is_own = hot and HEAT not in finding.evidence and is_apart_from_heat(finding.subject)
-            finding = _explain(step, finding, set() if is_own else hot)
-            finding = _tailor_to_link(step, finding)
+            finding = _explain(step, finding, () if is_own else hot)
+            if not _has_plain_cable(step.wiring, finding.ports[0]):
+                finding = _tailor_to_link(step, finding)
+            if finding.kind.traits.drops_link:
+                finding = _with_down_reason(step, finding)
         yield finding
 
 
@@ -127,68 +128,80 @@ def is_hardware_fault(finding: Finding) -> bool:
     return finding.kind.traits.physical and not is_known
 
 
-def _explain(step: Step, finding: Finding, hot: set[int]) -> Finding:
+def _explain(step: Step, finding: Finding, hot: Collection[int]) -> Finding:
     """Give a warning the cause and remedies that both ends' optics point to, if any."""
     if finding.severity is Severity.INFO:
         return finding
-    wiring, ends = step.wiring, finding.ports
-    receiver = finding.evidence.get("receiver")
-    suspect = next((end for end in ends if str(wiring.ports[end]) == receiver), ends[0])
-    overheating = next(((Cause.OVERHEATING, end) for end in ends if end in hot), None)
-    sent = {end: step.light.worst(TX, end) for end in ends}
-    into = {end: _direction(step, end) for end in ends}
-    rule = step.rules.of(suspect).optics
-    verdict = overheating or _verdict(rule, step, sent, list(into.values()), suspect)
+    wiring, worst, suspect = step.wiring, step.light.worst, finding.ports[0]
+    names, sent, into = dict[int, str](), dict[int, float](), list[_Direction]()
+    for end in finding.ports:
+        names[end], sent[end] = str(wiring.ports[end]), worst(TX, end)
+    for end, name in names.items():
+        sender, received = wiring.far.item(end), worst(RX, end)
+        level = math.nan if sender == end else sent[sender] if sender in sent else worst(TX, sender)
+        loss = (0 if math.isnan(level) else level) - received
+        into.append(_Direction(sender, end, level, received, loss))
+        if name == finding.evidence.get("receiver"):
+            suspect = end
+    verdict = _verdict(step, hot, sent, into, suspect)
     # A link that is down keeps its last light reading, which says nothing of a pulled cable.
     if not verdict or (verdict[0] is Cause.LOOSE_MODULE and not finding.kind.traits.may_be_loose):
         return finding
     cause, end = verdict
-    reason, verbs = _EXPLANATIONS[cause]
-    reason, remedies = reason.format(end=wiring.ports[end]), at_port(wiring, end, *verbs)
-    if cause is Cause.DIRTY_CONNECTOR and math.isnan(into[end].sent):
-        reason += " The far laser is not measured, and could be fading instead."
-    changes = {
-        str(wiring.ports[each]): {
-            "tx_change_db": rounded(sent[each]),
-            "rx_change_db": rounded(into[each].received),
-        }
-        for each in ends
-    }
-    found = {"diagnosis": cause, "act_at": str(wiring.ports[end]), "light": changes}
-    return replace(finding, cause=reason, remedies=remedies, evidence={**finding.evidence, **found})
+    act_at, reason, remedies = _explanation(wiring, cause, end)
+    light = {}
+    for _, receiver, level, received, _ in into:
+        changes = {"tx_change_db": rounded(sent[receiver]), "rx_change_db": rounded(received)}
+        light[names[receiver]] = changes
+        if receiver == end and math.isnan(level) and cause is Cause.DIRTY_CONNECTOR:
+            reason += " The far laser is not measured, and could be fading instead."
+    evidence = {**finding.evidence, "diagnosis": cause, "act_at": act_at, "light": light}
+    return replace(finding, cause=reason, remedies=remedies, evidence=evidence)
+
+
+@memoized
+def _explanation(wiring: Wiring, cause: Cause, end: int) -> tuple[str, str, Remedies]:
+    (reason, verbs), name = _EXPLANATIONS[cause], str(wiring.ports[end])
+    return name, reason.format(end=name), at_port(wiring, end, *verbs)
 
 
 def _verdict(
-    rule: OpticsRule, step: Step, sent: dict[int, float], directions: list[_Direction], suspect: int
+    step: Step, hot: Collection[int], sent: dict[int, float], into: list[_Direction], suspect: int
 ) -> tuple[Cause, int] | None:
-    for end in sent:
-        if sent[end] <= -_DEAD_DB:
+    for end in sent if hot else ():
+        if end in hot:
+            return Cause.OVERHEATING, end
+    for end, level in sent.items():
+        if level <= -_DEAD_DB:
             return Cause.DEAD_LANE, end
-    for each in directions:
+    rule, lossy, is_measured = step.rules.of(suspect).optics, list[_Direction](), True
+    for each in into:
         if each.sent <= -rule.changed_db and not each.path_loss > -each.sent:
             return Cause.FAILING_LASER, each.sender
-    faded = (x for x in directions if x.path_loss >= rule.changed_db)
-    if lossy := sorted(faded, key=lambda each: -each.path_loss):
+        if each.path_loss >= rule.changed_db:
+            lossy.append(each)
+        is_measured = is_measured and not math.isnan(each.received)
+    if lossy:
+        lossy.sort(key=lambda each: -each.path_loss)
         both_ways = len(lossy) == 2 and lossy[1].path_loss >= lossy[0].path_loss / 3
         broken = both_ways or lossy[0].path_loss >= _DEAD_DB
         return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].receiver
-    for end in sent:
-        straining = max(step.light.changes(BIAS, end), default=0)
-        if sent[end] <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
+    for end, level in sent.items():
+        straining = max(step.light.changes(BIAS, end) or (0,))
+        if level <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
             return Cause.FAILING_LASER, end
-    if all(not math.isnan(each.received) for each in directions):
-        return Cause.LOOSE_MODULE, suspect
-    return None
+    return (Cause.LOOSE_MODULE, suspect) if is_measured else None
 
 
-def _direction(step: Step, receiver: int) -> _Direction:
-    sender = step.wiring.far.item(receiver)
-    sent = math.nan if sender == receiver else step.light.worst(TX, sender)
-    return _Direction(sender, receiver, sent, step.light.worst(RX, receiver))
+@memoized
+def _has_plain_cable(wiring: Wiring, port: int) -> bool:
+    """Whether a link is of none of the kinds that `_tailor_to_link` knows."""
+    is_uncabled = wiring.chassis(port) or wiring.is_pcie(port) or _is_gpu_link(wiring, port)
+    return not (is_uncabled or wiring.has_medium[Medium.COHERENT][port] or wiring.circuit(port))
 
 
 def _tailor_to_link(step: Step, finding: Finding) -> Finding:
-    """Fit a finding to a link with no cable, and add the reason that a port gave for its down."""
+    """Fit a finding to a link that has no cable, is long-haul, or passes a circuit switch."""
     if uncabled := _without_cable(step, finding.ports):
         cause, remedies = uncabled
         waits = finding.severity is Severity.INFO
@@ -202,12 +215,15 @@ def _tailor_to_link(step: Step, finding: Finding) -> Finding:
         )
     if circuit := step.wiring.circuit(finding.ports[0]):
         finding = _through_circuit(step, finding, circuit)
-    if finding.kind.traits.drops_link:
-        for end in finding.ports:
-            if reason := step.readings.inventory.details.get(end, NO_DETAILS).down_reason:
-                said = f"{finding.cause} The last reason that {step.wiring.ports[end]} gave:"
-                evidence = {**finding.evidence, "down_reason": reason}
-                return replace(finding, cause=f"{said} {reason}.", evidence=evidence)
+    return finding
+
+
+def _with_down_reason(step: Step, finding: Finding) -> Finding:
+    for end in finding.ports:
+        if reason := step.readings.inventory.details.get(end, NO_DETAILS).down_reason:
+            said = f"{finding.cause} The last reason that {step.wiring.ports[end]} gave:"
+            evidence = {**finding.evidence, "down_reason": reason}
+            return replace(finding, cause=f"{said} {reason}.", evidence=evidence)
     return finding
 
 

@@ -110,7 +110,9 @@ class Group:
             if not view.is_gone(last.ports[0], forget_after):
                 is_hidden = view.why_untestable(last.ports[0])
                 (hidden if is_hidden else self.recovered).append(replace(last, harm=None))
-        repaired = set(map(step.subject, np.setdiff1d(step.renewed, step.relearnt).tolist()))
+        repaired = set(
+            map(step.subject, {*step.renewed.tolist()}.difference(step.relearnt.tolist()))
+        )
         hidden = [each for each in hidden if each.subject not in repaired]
         self.recovered = [
             x for x in self.recovered if x.subject not in repaired and x.subject not in warning

@@ -86,6 +86,8 @@ class IncidentLog:
         if not (history := self._histories.get(incident.id)):
             self._histories[incident.id] = _History(new)
             return [_entry(now, EntryType.OPENED, incident, kind=new.kind, severity=new.severity)]
+        if new == history.latest == history.logged:
+            return []
         history.observe(now, new)
         if new == history.logged or not history.is_due(now, new):
             return []

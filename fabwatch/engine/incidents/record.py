@@ -16,6 +16,7 @@ class Record:
     # The latest finding of each kind and severity, and when it last showed.
     held: dict[tuple[Kind, Severity], tuple[Finding, float]] = field(default_factory=dict)
     live: list[Finding] = field(default_factory=list)  # The findings of this step.
+    warns: bool = False  # One of those is a warning.
     has_warned: bool = False
     incident: Incident | None = None  # None until the end of its first step.
     is_mitigated: bool = False  # Its faulty links are isolated.
@@ -36,10 +37,6 @@ class Record:
             incident and (incident.acknowledged or incident.repair or incident.silenced_until)
         )
 
-    @property
-    def warns(self) -> bool:
-        return any(each.severity is not Severity.INFO for each in self.live)
-
 
 def absorbed(records: Mapping[Subject, Record]) -> dict[Subject, list[Subject]]:
     """Find the incidents whose findings have all become members of another, by that one."""
@@ -50,6 +47,8 @@ def absorbed(records: Mapping[Subject, Record]) -> dict[Subject, list[Subject]]:
         for member in finding.members
         if not _has_own_fault(records.get(member.subject), member)
     }
+    if not whole_of:
+        return {}
     moved = {
         (member.subject, member.rank)
         for record in records.values()
@@ -58,7 +57,7 @@ def absorbed(records: Mapping[Subject, Record]) -> dict[Subject, list[Subject]]:
         if member.severity is not Severity.INFO
     }
     parts: dict[Subject, list[Subject]] = {}
-    for subject, record in records.items() if whole_of else ():
+    for subject, record in records.items():
         if not record.incident or record.warns:
             continue
         # An incident follows its warning, even if that leaves some `info` behind.

@@ -131,9 +131,12 @@ class Maintenance(PortArrays):
         self, now: float, findings: Iterable[Finding], is_open: Callable[[Finding], bool]
     ) -> Iterator[Finding]:
         """Drop new findings on links that are being worked on. Open ones stay, at no cost."""
+        if not self._any_worked_on:
+            yield from findings
+            return
         for finding in findings:
             # Routes into a link that is being worked on cut off hosts that are not.
-            ports = list(finding.cut_off or finding.scope) if self._any_worked_on else []
+            ports = list(finding.cut_off or finding.scope)
             until = float(self.until[ports].min()) if ports else -np.inf
             harm = finding.harm
             if until >= now:

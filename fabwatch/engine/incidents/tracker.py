@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from fabwatch.engine.actions.commands import shell_commands
+from fabwatch.engine.actions.commands import called_for, shell_commands
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.incidents.condition import Visibility
 from fabwatch.engine.incidents.record import Record, absorbed
@@ -17,7 +18,9 @@ from fabwatch.model.incident import Event, EventType, Impact, Incident, incident
 from fabwatch.model.kinds import Kind
 from fabwatch.model.rules.incidents import IncidentRule
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.model.topology import Details, Port
 from fabwatch.model.wiring import Wiring
+from fabwatch.util.identity import Cache
 from fabwatch.util.records import replace
 
 LINK_GONE = "its link was removed, or is no longer monitored"
@@ -31,6 +34,13 @@ class Assigned(NamedTuple):
     merged: list[tuple[int, int]]  # The id of an incident, and of the one that it just joined.
 
 
+class _Place(NamedTuple):
+    ports: tuple[Port, ...]
+    details: tuple[Details, ...]
+    cable: str | None
+    called_for: tuple[list[int], list[int]]  # If the leading finding is the only warning.
+
+
 class IncidentTracker(Part):
     def __init__(self, fabric: str, rule: IncidentRule) -> None:
         self._fabric, self._rule = fabric, rule
@@ -39,11 +49,12 @@ class IncidentTracker(Part):
         self._last_id = 0
         self._pending_events: list[Event] = []
         self._keys: set[str] = set()  # Of the open incidents.
+        self._places = Cache[object, _Place]()
 
     @property
     def unresolved(self) -> tuple[Incident, ...]:
-        incidents = (record.incident for record in self._open.values() if record.incident)
-        return tuple(sorted(incidents, key=lambda each: each.urgency))
+        incidents = [record.incident for record in self._open.values() if record.incident]
+        return tuple(sorted(incidents, key=attrgetter("urgency")))
 
     @property
     def resolved(self) -> tuple[Incident, ...]:
@@ -115,11 +126,12 @@ class IncidentTracker(Part):
         """Put each finding under its incident, and return what pricing needs to know."""
         now, wiring = step.now, step.wiring
         for record in self._open.values():
-            record.live = []
+            record.live, record.warns = [], False
         self._keys = {record.key for record in self._open.values()}
         for finding in findings:
-            if owner := self._record_for(finding, wiring):
+            if owner := self._open.get(finding.subject) or self._record_for(finding, wiring):
                 owner.live.append(finding)
+                owner.warns |= finding.severity is not Severity.INFO
                 owner.held[finding.kind, finding.severity] = finding, now
         merged = [
             pair
@@ -148,6 +160,7 @@ class IncidentTracker(Part):
     ) -> list[Event]:
         """Bring every incident up to date, now that it has been priced."""
         events, self._pending_events = self._pending_events, []
+        self._places.renew(len(self._open), step.wiring, step.readings.inventory.details)
         for subject, record in list(self._open.items()):
             impact = impacts.get(record.id) or _last_impact(record)
             if event := self._advance(step, silences, record, impact):
@@ -185,32 +198,34 @@ class IncidentTracker(Part):
         self._pending_events.append(Event(event, record.incident))
 
     def _record_for(self, finding: Finding, wiring: Wiring) -> Record | None:
+        """Open or reopen the incident of a subject that has none."""
         subject = finding.subject
-        if subject not in self._open:
-            earlier = self._resolved.get(subject)
-            if earlier and earlier.incident and earlier.incident.severity is not Severity.INFO:
-                # The last traces of a resolved fault do not reopen its incident.
-                ended = earlier.incident.resolved_at or 0
-                fresh = finding.began_at > ended or (finding.harm and finding.harm.outages)
-                if finding.severity is Severity.INFO and not fresh:
-                    return None
-            if earlier:
-                self._open[subject] = self._resolved.pop(subject)
-            else:
-                self._last_id += 1
-                self._open[subject] = Record(self._last_id, self._key(subject, wiring))
-            # A group keeps the key of the member that paged first, which may now be alone again.
-            while (record := self._open[subject]).key in self._keys:
-                record.key = incident_key(self._fabric, "again", [record.key])
-            self._keys.add(record.key)
-        return self._open[subject]
+        earlier = self._resolved.get(subject)
+        if earlier and earlier.incident and earlier.incident.severity is not Severity.INFO:
+            # The last traces of a resolved fault do not reopen its incident.
+            ended = earlier.incident.resolved_at or 0
+            fresh = finding.began_at > ended or (finding.harm and finding.harm.outages)
+            if finding.severity is Severity.INFO and not fresh:
+                return None
+        if earlier:
+            record = self._resolved.pop(subject)
+            record.live, record.warns = [], False
+        else:
+            self._last_id += 1
+            record = Record(self._last_id, self._key(subject, wiring))
+        # A group keeps the key of the member that paged first, which may now be alone again.
+        while record.key in self._keys:
+            record.key = incident_key(self._fabric, "again", [record.key])
+        self._keys.add(record.key)
+        self._open[subject] = record
+        return record
 
     def _merge(self, now: float, subject: Subject, parts: list[Subject]) -> list[tuple[int, int]]:
         """Merge incidents into a wider one. If one has paged, it goes on, so none pages again."""
         whole, records = self._open[subject], [self._open.pop(each) for each in parts]
         heir = next((each for each in records if each.is_paging and each.is_untouched), None)
         if heir and whole.warns and not whole.is_paging:
-            heir.held, heir.live, heir.is_widened = whole.held, whole.live, True
+            heir.held, heir.live, heir.warns, heir.is_widened = whole.held, whole.live, True, True
             records.remove(heir)
             if whole.incident and whole.incident.resolved_at is None:
                 records.append(whole)
@@ -236,7 +251,7 @@ class IncidentTracker(Part):
             return None
         # A symptom on a switch, a job or the fabric has only the ports that it affects.
         shown_by = incident.lead.scope if incident.kind.traits.symptom else incident.lead.ports
-        if not shown_by or incident.severity is Severity.INFO or record.warns:
+        if not shown_by or incident.severity is Severity.INFO:
             return None
         members = [self._open.get(each.subject) for each in incident.lead.members]
         if members and all(each and each is not record and each.warns for each in members):
@@ -262,6 +277,8 @@ class IncidentTracker(Part):
     def _drop_stopped(self, now: float, record: Record, unverified: str | None) -> None:
         """Drop the findings that stopped long enough ago, but no warning that may be hidden."""
         for key, (finding, seen) in list(record.held.items()):
+            if seen == now:
+                continue
             wait = self._rule.clear_after
             wait = wait if finding.clear_after is None else min(wait, finding.clear_after)
             if (record.is_mitigated and finding.kind.traits.physical) or (
@@ -269,7 +286,7 @@ class IncidentTracker(Part):
                 and finding.severity is not Severity.INFO
             ):
                 record.held[key] = finding, now
-            elif seen != now and now - seen >= wait:
+            elif now - seen >= wait:
                 del record.held[key]
 
     def _advance(
@@ -278,7 +295,7 @@ class IncidentTracker(Part):
         """Rebuild one incident from its findings. Return an event if it is one to alert on."""
         now, wiring, before = step.now, step.wiring, record.incident
         was = before.severity if before and before.resolved_at is None else None
-        unverified = self._why_unverified(step, record)
+        unverified = None if record.warns else self._why_unverified(step, record)
         self._drop_stopped(now, record, unverified)
         if (
             before
@@ -286,13 +303,7 @@ class IncidentTracker(Part):
             and step.rules.ignores(before.lead.scope)
         ):
             before, record.held, unverified = replace(before, mitigated=False), {}, _IGNORED
-        ranked = sorted(
-            record.held.values(), key=lambda held: (held[0].rank[0], held[1] != now, held[0].rank)
-        )
-        by_kind: dict[Kind, Finding] = {}
-        for finding, _ in ranked:
-            by_kind.setdefault(finding.kind, finding)
-        findings = tuple(by_kind.values())
+        findings = _ranked(now, record)
         warns = bool(findings) and findings[0].severity is not Severity.INFO
 
         if before and was and not (warns or (findings and was is Severity.INFO)):
@@ -309,7 +320,7 @@ class IncidentTracker(Part):
         is_costly = impact.utilization_loss.expected >= self._rule.critical_loss
         if warns and is_costly and not record.is_mitigated:
             severity = Severity.CRITICAL
-        if was and was.level > severity.level:
+        if was and was is not severity and was.level > severity.level:
             severity = was
         began_at, opened_at = lead.began_at, now
         if before and (record.has_warned or not warns):
@@ -319,9 +330,14 @@ class IncidentTracker(Part):
         record.has_warned |= warns
         if before and was and not (record.live or record.is_mitigated):
             impact = before.impact.with_totals(impact)  # Keep naming the jobs while it clears.
-        is_ongoing = unverified or any(x.kind is lead.kind for x in record.live)
-        is_ongoing = is_ongoing or record.is_mitigated
+        is_ongoing = unverified or record.is_mitigated or lead.kind in [x.kind for x in record.live]
         covering = silences.covering(record.key, lead)
+        if not (place := self._places.get(key := (lead.subject, lead.ports, lead.kind, warns))):
+            place = self._places[key] = _place(step, lead)
+        is_alone = not lead.members and (
+            len(findings) == 1 or findings[1].severity is Severity.INFO
+        )
+        hosts, links = place.called_for if is_alone else called_for(wiring, findings)
         record.incident = Incident(
             id=record.id,
             key=record.key,
@@ -329,25 +345,36 @@ class IncidentTracker(Part):
             began_at=min(began_at, opened_at),
             opened_at=opened_at,
             resolved_at=None,
-            ports=tuple(wiring.ports[port] for port in lead.ports),
-            affected_ports=tuple(wiring.ports[port] for x in findings for port in x.affected_ports),
+            ports=place.ports,
+            affected_ports=tuple([wiring.ports[y] for x in findings for y in x.affected_ports]),
             findings=findings,
-            details=tuple(wiring.details(x, step.readings.inventory.details) for x in lead.ports),
-            cable=_cable(wiring, lead.subject),
+            details=place.details,
+            cable=place.cable,
             # An acknowledgement lasts until the incident escalates.
             acknowledged=before.acknowledged if before and severity is was else None,
             repair=before.repair if before else None,
-            silenced_until=max((each.ends for each in covering), default=None),
-            silenced_by=tuple(each.id for each in covering),
+            silenced_until=max(each.ends for each in covering) if covering else None,
+            silenced_by=tuple(each.id for each in covering) if covering else (),
             cleared_at=None if is_ongoing else (before and before.cleared_at) or now,
             impact=impact,
             unverified=unverified,
-            commands=tuple(shell_commands(step, findings)) if warns else (),
+            commands=tuple(shell_commands(step, findings, hosts, links)) if hosts or links else (),
             mitigated=record.is_mitigated,
         )
         if was is None:
             return Event(EventType.OPENED, record.incident)
         return Event(EventType.ESCALATED, record.incident) if severity is not was else None
+
+
+def _ranked(now: float, record: Record) -> tuple[Finding, ...]:
+    """Return the gravest finding of each kind, the leading one first."""
+    held = list(record.held.values())
+    if len(held) == 1:
+        return (held[0][0],)
+    by_kind: dict[Kind, Finding] = {}
+    for finding, _ in sorted(held, key=lambda x: (x[0].rank[0], x[1] != now, x[0].rank)):
+        by_kind.setdefault(finding.kind, finding)
+    return tuple(by_kind.values())
 
 
 def _isolation(step: Step, record: Record) -> TrafficEffect | None:
@@ -367,6 +394,14 @@ def _isolation(step: Step, record: Record) -> TrafficEffect | None:
 def _last_impact(record: Record) -> Impact:
     """Return the impact as of the last step. It stands in for this step's if pricing fails."""
     return record.incident.impact if record.incident else Impact(priced=False)
+
+
+def _place(step: Step, lead: Finding) -> _Place:
+    wiring, known = step.wiring, step.readings.inventory.details
+    ports = tuple(wiring.ports[port] for port in lead.ports)
+    details = tuple(wiring.details(port, known) for port in lead.ports)
+    alone = called_for(wiring, [replace(lead, members=())])
+    return _Place(ports, details, _cable(wiring, lead.subject), alone)
 
 
 def _cable(wiring: Wiring, subject: Subject) -> str | None:

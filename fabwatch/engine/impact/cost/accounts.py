@@ -3,9 +3,8 @@
 import math
 import statistics
 from collections import deque
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from fabwatch.engine.impact.jobs.downs import Down, FailureEvidence, fatal_down,
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Observation, Waste
-from fabwatch.model.estimate import NOTHING, Range, worse
+from fabwatch.model.estimate import NOTHING, Range, total, worst
 from fabwatch.model.finding import Outage, TrafficEffect
 from fabwatch.model.job import Measure
 from fabwatch.model.rules import Rules
@@ -142,7 +141,10 @@ class JobAccount(JobPast):
         old = self.downs.get(name)
         if old and old.until >= self.placed.ended:  # It stays as it was when the job ended.
             down = down._replace(until=old.until, inactive=old.inactive, disabled=old.disabled)
-        self.downs[name], self._bounces = down._replace(avoided=bool(old and old.avoided)), None
+        if old and old.avoided:
+            down = down._replace(avoided=True)
+        if down != old:
+            self.downs[name], self._bounces = down, None
         if len(self.downs) > _MAX_DOWNS:
             del self.downs[min(self.downs, key=lambda x: not self.downs[x].explained)]
 
@@ -156,9 +158,10 @@ class JobAccount(JobPast):
                 self.downs, self._bounces = own, None
         elif step.inputs.jobs_stale:
             self.signs = FailureEvidence(sent_at, min(stale_since, step.now))
-        else:
-            sent_at = step.placement.sent_at(self.placed) if self.downs else sent_at
-            self.signs = FailureEvidence(sent_at)
+        elif self.downs or stale_since < math.inf:
+            self.signs = FailureEvidence(
+                step.placement.sent_at(self.placed) if self.downs else sent_at
+            )
         for name, down in self.downs.items() if cut else ():
             if (
                 down.link in cut
@@ -179,24 +182,25 @@ class JobAccount(JobPast):
     def slowed(self) -> dict[int, Range]:
         """Share the job's worst slowdown among its incidents, in proportion to their own."""
         losses = {incident: each.loss for incident, each in self.slowdowns.items()}
-        return _share_out(reduce(worse, losses.values(), NOTHING), losses)
+        return _share_out(worst(losses.values()), losses) if losses else {}
 
-    def settle(self, window: float, unresolved: Container[int]) -> dict[int, Share]:
+    def settle(
+        self, slowed: Mapping[int, Range], window: float, unresolved: Container[int]
+    ) -> dict[int, Share]:
         """Set `loss`, counting the interruptions of the window, and share it among incidents."""
-        slowed, stalled, recent = self.slowed(), dict[int, Range](), NOTHING
-        for _, incident, lost, _ in self.interruptions:
-            recent += lost * (1 / window)
-            if incident in unresolved:
-                stalled[incident] = stalled.get(incident, NOTHING) + lost * (1 / window)
-        parts = {
-            incident: slowed.get(incident, NOTHING) + stalled.get(incident, NOTHING)
-            for incident in slowed.keys() | stalled.keys()
-        }
-        slowdown = sum(slowed.values(), NOTHING)
-        self.loss = _both(slowdown, sum(stalled.values(), NOTHING)) if parts else NOTHING
-        self.recent_loss = _both(slowdown, recent) if self.interruptions else self.loss
+        stalled, recent = dict[int, Range](), NOTHING
         onsets = [each.since for each in self.slowdowns.values()]
-        onsets += [each.at for each in self.interruptions if each.incident in stalled]
+        for at, incident, seconds, _ in self.interruptions:
+            recent += (lost := seconds * (1 / window))
+            if incident in unresolved:
+                stalled[incident] = stalled.get(incident, NOTHING) + lost
+                onsets.append(at)
+        parts = dict(slowed)
+        for incident, lost in stalled.items():
+            parts[incident] = parts.get(incident, NOTHING) + lost
+        slowdown = total(slowed.values())
+        self.loss = _both(slowdown, total(stalled.values())) if parts else NOTHING
+        self.recent_loss = _both(slowdown, recent) if self.interruptions else self.loss
         self.losing_since = min(onsets) if self.loss.expected else None
         shares = {}
         for incident, part in _share_out(self.loss, parts).items():
@@ -212,13 +216,14 @@ class IncidentAccount:
     # In this step:
     harms: list[TrafficEffect] = field(default_factory=list)
     shares: dict[JobAccount, Share] = field(default_factory=dict)
-    touched: list[JobAccount] = field(default_factory=list)  # Jobs hit or at risk, largest first.
+    touched: Sequence[JobAccount] = ()  # Jobs hit or at risk, largest first.
 
 
 def observe_paces(step: Step, jobs: Iterable[JobAccount]) -> None:
     """Add the step's measurements to the running jobs, and compare each with its estimate."""
     samples: dict[tuple[JobAccount, Measure, float], list[float]] = {}
-    running = [x for x in jobs if (step.inputs.paces or x.paces) and x.runs(step.now)]
+    if not (running := [x for x in jobs if (step.inputs.paces or x.paces) and x.runs(step.now)]):
+        return
     by_name = {name: x for x in running for name in x.placed.job.names}
     by_host = {host: x for x in running if step.inputs.paces for host in x.placed.hosts.tolist()}
     for time, measure, value, name, host in step.inputs.paces:
@@ -240,15 +245,16 @@ def observe_paces(step: Step, jobs: Iterable[JobAccount]) -> None:
 
 def _both(slowdown: Range, stalled: Range) -> Range:
     """Combine two losses: a job that is stalled part of the time is slowed in the rest."""
+    if stalled is NOTHING:
+        return slowdown
     return Range.across(lambda slow, stall: 1 - (1 - slow) * (1 - min(stall, 1)), slowdown, stalled)
 
 
 def _share_out(whole: Range, claims: Mapping[int, Range]) -> dict[int, Range]:
-    weights = {key: claim.expected for key, claim in claims.items()}
-    if not any(weights.values()):
-        weights = {key: claim.high for key, claim in claims.items()}
-    total = sum(weights.values())
-    return {key: whole * (weights[key] / total) for key, claim in claims.items() if claim.high}
+    if expected := sum([claim.expected for claim in claims.values()]):
+        return {key: whole * (x.expected / expected) for key, x in claims.items() if x.high}
+    high = sum([claim.high for claim in claims.values()])
+    return {key: whole * (x.high / high) for key, x in claims.items() if x.high}
 
 
 def distinct_gpus(jobs: Collection[JobAccount], now: float) -> int:
@@ -266,4 +272,7 @@ def distinct_gpus(jobs: Collection[JobAccount], now: float) -> int:
 
 
 def share_of(gpus: int, lost: Range) -> Range:
-    return Range.across(lambda each: min(each / gpus, 1), lost) if gpus else NOTHING
+    if not gpus:
+        return NOTHING
+    share = Range(lost.low / gpus, lost.expected / gpus, lost.high / gpus)
+    return share if share.high <= 1 else Range.across(lambda each: min(each, 1), share)

@@ -10,7 +10,7 @@ from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
 from fabwatch.model.wording import UNKNOWN_COST
-from fabwatch.util.identity import IdentityWatcher
+from fabwatch.util.identity import Cache
 from fabwatch.util.units import HOUR, MINUTE, list_some
 
 _BLACKHOLE = (
@@ -38,31 +38,36 @@ class Assumptions:
     """Words each incident's assumptions, and caches them because they seldom change."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules, self._inputs = rules, IdentityWatcher()
-        self._cache: dict[object, tuple[str, ...]] = {}
+        self._rules, self._cache = rules, Cache[object, tuple[str, ...]]()
+
+    def begin_step(self, step: Step, incidents: int) -> None:
+        placement = step.placement
+        self._cache.renew(
+            incidents, placement.traffic, placement.knows_jobs, step.inputs.jobs_stale
+        )
 
     def describe(
-        self, step: Step, harms: Sequence[TrafficEffect], jobs: Sequence[PlacedJob], has_cost: bool
+        self, step: Step, harms: Sequence[TrafficEffect], largest: PlacedJob | None, has_cost: bool
     ) -> tuple[str, ...]:
-        """Return the assumptions. `jobs` is ordered by size, and the largest stands for all."""
-        placement, largest = step.placement, jobs[0] if jobs else None
-        if self._inputs.changed(placement.traffic, placement.knows_jobs, step.inputs.jobs_stale):
-            self._cache = {}
-        if harms and not any(harm.priced for harm in harms):
+        """Return the assumptions. The largest of an incident's jobs stands for all."""
+        link, is_priced = None, not harms
+        for harm in reversed(harms):
+            link, is_priced = harm.links[0] if harm.links else link, is_priced or harm.priced
+        if not is_priced:
             return (UNKNOWN_COST,)
-        link = next((link for harm in harms for link in harm.links), None)
-        lasting = tuple(
-            _LastingEffect(harm.down, harm.blocked.high > 0, harm.error_ratio > 0, harm.resends)
+        lasting = [
+            (harm.down, harm.blocked.high > 0, harm.error_ratio > 0, harm.resends)
             for harm in harms
             if harm.since is not None
-        )
-        case = link, link is None or placement.why_unpriced(link), largest, has_cost, lasting
-        if case not in self._cache:
+        ]
+        case = link, link is None or step.placement.why_unpriced(link), largest, has_cost, *lasting
+        if (known := self._cache.get(case)) is None:
             sentences = list(_job_assumptions(step, link, largest, has_cost))
             if largest and link is not None:
-                sentences += _cost_assumptions(self._rules, step, lasting, link, largest)
-            self._cache[case] = tuple(sentences)
-        return self._cache[case]
+                effects = list(map(_LastingEffect._make, lasting))
+                sentences += _cost_assumptions(self._rules, step, effects, link, largest)
+            known = self._cache[case] = tuple(sentences)
+        return known
 
 
 def _job_assumptions(

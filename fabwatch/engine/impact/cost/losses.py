@@ -20,6 +20,7 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Floats
 
 _MIN_BANDWIDTH = 1e-6
+_WHOLE = Range.exactly(1)
 
 
 class Slowdowns:
@@ -51,9 +52,10 @@ class Slowdowns:
         losses: dict[PlacedJob, tuple[int, Range]] = {}
         priced: dict[tuple[PlacedJob, Tier, bool], Range] = {}  # A tree's links are mostly alike.
         for link in harm.links:
-            jobs = [x for x in placement.traffic.crossing(link) if x.ended > step.now]
+            if not (jobs := [x for x in placement.traffic.crossing(link) if x.ended > step.now]):
+                continue
             between_switches, tier = not wiring.reaches_host(link), wiring.tier(link)
-            if jobs and between_switches and not harm.down and placement.is_avoided(link):
+            if between_switches and not harm.down and placement.is_avoided(link):
                 continue
             for placed in jobs:
                 lost = self._bandwidth_lost(step, harm, placed, link)
@@ -71,7 +73,7 @@ class Slowdowns:
             return self._bandwidth.lost(placed, link)
         if not harm.error_ratio:
             return harm.blocked
-        rule, exposed = self._rules.impact, Range.exactly(1)
+        rule, exposed = self._rules.impact, _WHOLE
         trunk = step.placement.traffic.paths.trunk(link)
         if trunk and placed.workload.sprays:  # It resends only the packets that were lost.
             lost = -math.expm1(-harm.error_ratio * rule.packet_bytes * 8)
@@ -80,12 +82,13 @@ class Slowdowns:
             # Adaptive routing gives every flow a few of the errors, and static routing one all.
             sprayed = 1 / len(trunk.near.ports)
             exposed = Range(0, sprayed, sprayed if rule.routing == "adaptive" else 1)
-        assumed_gbps = self._rules.link_errors.assumed_gbps
-        gbps = float(np.nan_to_num(step.readings.gbps[link], nan=assumed_gbps))
-        return Range.across(
-            lambda share, timeouts: 1 - goodput(rule, harm.error_ratio * share, timeouts, gbps),
-            exposed,
-            rule.timeout_share,
+        if math.isnan(gbps := step.readings.gbps.item(link)):
+            gbps = self._rules.link_errors.assumed_gbps
+        errors, timeouts = harm.error_ratio, rule.timeout_share
+        return Range.around(
+            1 - goodput(rule, errors * exposed.low, timeouts.low, gbps),
+            1 - goodput(rule, errors * exposed.expected, timeouts.expected, gbps),
+            1 - goodput(rule, errors * exposed.high, timeouts.high, gbps),
         )
 
 

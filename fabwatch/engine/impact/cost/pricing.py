@@ -1,7 +1,8 @@
 """Prices every incident, sharing each job's loss among those that cause it."""
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,12 +31,13 @@ from fabwatch.engine.incidents.tracker import Assigned
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.step import Step
 from fabwatch.model.cost import Cost, Waste, added
-from fabwatch.model.estimate import NOTHING, Range, worse
+from fabwatch.model.estimate import NOTHING, Range, total, worse
 from fabwatch.model.finding import CostInput, Outage, TrafficEffect
 from fabwatch.model.incident import Impact, Incident
 from fabwatch.model.job import Outcome, RunKey
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.identity import Cache
 from fabwatch.util.records import replace
 from fabwatch.util.units import DAY, HOUR, MINUTE
 
@@ -65,6 +67,17 @@ class Uptime:
             self.elapsed, self.since = 0.0, step.now
 
 
+class _Touched(NamedTuple):
+    """The jobs that an incident has hit or puts at risk, in the terms of its `Impact`."""
+
+    accounts: list[JobAccount]  # The largest first.
+    gpus_affected: int
+    gpus_at_risk: int
+    names: tuple[str, ...]
+    ended: tuple[str, ...]
+    titles: dict[str, str]
+
+
 class Pricing(Part):
     def __init__(self, rules: Rules) -> None:
         self._rules, self._price = rules, rules.impact.price
@@ -78,6 +91,8 @@ class Pricing(Part):
         self.jobs: dict[RunKey, JobAccount] = {}
         self.incidents: dict[int, IncidentAccount] = {}
         self.cluster = Impact()
+        self._runs: dict[JobAccount, bool] = {}  # The same object until a job starts or ends.
+        self._touched = Cache[object, _Touched]()  # By links and jobs hit.
 
     def sync_state(self, codec: StateCodec) -> None:
         self.uptime.sync_state(codec)
@@ -128,6 +143,10 @@ class Pricing(Part):
                 self._settle(step.now, job, uncleared)
         observe_paces(step, self.jobs.values())
         self.stranded.begin_step(step)
+        self._assumptions.begin_step(step, len(cost_inputs))
+        if (runs := {job: job.runs(step.now) for job in self.jobs.values()}) != self._runs:
+            self._runs = runs
+        self._touched.renew(len(cost_inputs), step.placement.traffic, self._runs)
         impacts = {x: self._impact(step, x, claim) for x, claim in sorted(cost_inputs.items())}
         self.cluster = self._cluster_impact(step, cost_inputs, impacts)
         return impacts
@@ -254,8 +273,9 @@ class Pricing(Part):
         """Return when to charge a fault from: its onset, but only for as long as it was seen."""
         if not _is_read(step, links):
             return step.now
-        if any(self._slowed_at.get(link, -math.inf) >= since for link in links):
-            return step.now - self.uptime.elapsed
+        for link in links:
+            if self._slowed_at.get(link, -math.inf) >= since:
+                return step.now - self.uptime.elapsed
         return max(since, self.uptime.since)
 
     def _slow(self, step: Step, incident: int, harm: TrafficEffect, since: float) -> None:
@@ -263,12 +283,7 @@ class Pricing(Part):
         for placed, (link, loss) in self._slowdowns.job_losses(step, harm).items():
             job = self.jobs[placed.job.key]
             new = Slowdown(loss, waste_of(harm), since, unpaid_from)
-            # Traffic is routed round any link but a host's, and a short outage is charged apart.
-            waiting = harm.down and not placed.assumed and step.wiring.reaches_host(link)
-            aborted_by = since + self._rules.impact.retry_budget + 2 * step.interval
-            waiting = waiting and step.now > aborted_by
-            waiting = waiting and not job.timeline.is_restarting(step.now)
-            if waiting and step.placement.is_sending(job.placed, 2) is False:
+            if harm.down and self._waits(step, job, link, since):
                 new = Slowdown(Range(loss.low, 1, 1), Waste.STALLS, since, unpaid_from)
             elif harm.is_blackhole and step.placement.is_sending(placed, 0):
                 new = new._replace(loss=Range(0, 0, loss.high))  # Its traffic goes another way.
@@ -278,6 +293,17 @@ class Pricing(Part):
                 leading = max(old, new, key=lambda each: each.loss.expected)
                 new = leading._replace(loss=worse(old.loss, new.loss))
             job.slowdowns[incident] = new
+
+    def _waits(self, step: Step, job: JobAccount, link: int, down_since: float) -> bool:
+        # Traffic is routed round any link but a host's, and a short outage is charged apart.
+        aborted_by = down_since + self._rules.impact.retry_budget + 2 * step.interval
+        return (
+            not job.placed.assumed
+            and step.wiring.reaches_host(link)
+            and step.now > aborted_by
+            and not job.timeline.is_restarting(step.now)
+            and step.placement.is_sending(job.placed, 2) is False
+        )
 
     def _settle(self, now: float, job: JobAccount, unresolved: Container[int]) -> None:
         if slowed := job.slowed():
@@ -289,59 +315,67 @@ class Pricing(Part):
                     self._charge(job, incident, slowdown.waste, share * seconds)
         window = self._rules.impact.window
         job.interruptions = [each for each in job.interruptions if now - each.at < window]
-        for incident, part in job.settle(window, unresolved).items():
+        for incident, part in job.settle(slowed, window, unresolved).items():
             self.incidents[incident].shares[job] = part
 
     def _charge(self, job: JobAccount, incident: int, waste: Waste, seconds: Range) -> None:
         account, hours = self.incidents.get(incident), seconds * (job.placed.job.gpus / HOUR)
-        if hours.high:
-            job.hours, self._hours = (added(x, {waste: hours}) for x in (job.hours, self._hours))
-        if hours.high and account:
+        if not hours.high:
+            return
+        charge = {waste: hours}
+        job.hours, self._hours = added(job.hours, charge), added(self._hours, charge)
+        if account:
             job.hours_by_incident[incident] = job.hours_by_incident.get(incident, NOTHING) + hours
-            account.hours = added(account.hours, {waste: hours})
+            account.hours = added(account.hours, charge)
 
     def _impact(self, step: Step, incident: int, claim: CostInput) -> Impact:
-        account = self.incidents[incident]
-        links = [link for harm in claim.harms for link in harm.links]
-        exposed = {
-            self.jobs[placed.job.key]
-            for link in links
-            for placed in step.placement.traffic.crossing(link)
-            if placed.ended > step.now
-        }
-        account.touched = sorted(
-            {*account.shares, *exposed}, key=lambda x: (-x.placed.job.gpus, x.placed.job.name)
-        )
-        jobs = [each.placed for each in account.touched]
-        named = [placed.job for placed in jobs if not placed.assumed]
-        gpus = {job: job.placed.job.gpus for job in account.shares}
-        affected = distinct_gpus(account.shares, step.now)
-        alone = sum((share.alone * gpus[job] for job, share in account.shares.items()), NOTHING)
-        # A job that has ended has lost all that it will.
-        parts = (x.part * gpus[job] for job, x in account.shares.items() if job.runs(step.now))
-        ended = (x.job.name for x in jobs if x.ended <= step.now and not x.assumed)
+        account, links, is_known = self.incidents[incident], list[int](), True
+        for harm in claim.harms:
+            links += harm.links
+            is_known &= harm.priced
+        if not (touched := self._touched.get(key := (*links, *account.shares))):
+            touched = self._touched[key] = self._find_touched(step, links, account.shares)
+        jobs = account.touched = touched.accounts
+        alone, lost, losses = NOTHING, NOTHING, dict[str, Range]()
+        for job, share in account.shares.items():
+            alone += share.alone * job.placed.job.gpus
+            if self._runs[job]:  # A job that has ended has lost all that it will.
+                lost += share.part * job.placed.job.gpus
+                losses[job.placed.job.name] = share.alone
         stranded = self.stranded.claim(step, claim.harms) if claim.warns else 0
         if stranded and _is_read(step, links):
             account.hours_stranded += stranded * self.uptime.elapsed / HOUR
             self._hours_stranded += stranded * self.uptime.elapsed / HOUR
-        is_known = all(harm.priced for harm in claim.harms)
+        largest = jobs[0].placed if jobs else None
         return Impact(
-            gpus_affected=affected,
-            gpus_at_risk=sum(job.placed.job.gpus for job in exposed),
-            jobs=tuple(dict.fromkeys(job.name for job in named)),
-            jobs_ended=tuple(dict.fromkeys(ended)),
-            job_titles={job.name: job.title for job in named if job.title},
-            utilization_loss=share_of(affected, alone),
-            job_losses={
-                x.placed.job.name: y.alone for x, y in account.shares.items() if x.runs(step.now)
-            },
-            cost=Cost(sum(parts, NOTHING), account.hours, self._price),
+            gpus_affected=touched.gpus_affected,
+            gpus_at_risk=touched.gpus_at_risk,
+            jobs=touched.names,
+            jobs_ended=touched.ended,
+            job_titles=touched.titles,
+            utilization_loss=share_of(touched.gpus_affected, alone),
+            job_losses=losses,
+            cost=Cost(lost, account.hours, self._price),
             gpus_stranded=stranded,
             gpu_hours_stranded=account.hours_stranded,
-            observed=tuple(job.observed for job in account.touched if job.observed),
+            observed=tuple([job.observed for job in jobs if job.observed]),
             priced=bool(account.shares or is_known)
             and not (links and all(map(step.placement.why_unpriced, links))),
-            assumptions=self._assumptions.describe(step, claim.harms, jobs, bool(account.hours)),
+            assumptions=self._assumptions.describe(step, claim.harms, largest, bool(account.hours)),
+        )
+
+    def _find_touched(self, step: Step, links: list[int], hit: Collection[JobAccount]) -> _Touched:
+        crossing = (placed for link in links for placed in step.placement.traffic.crossing(link))
+        exposed = {self.jobs[placed.job.key] for placed in crossing if placed.ended > step.now}
+        accounts = sorted({*hit, *exposed}, key=lambda x: (-x.placed.job.gpus, x.placed.job.name))
+        named = [each.placed for each in accounts if not each.placed.assumed]
+        return _Touched(
+            accounts,
+            gpus_affected=distinct_gpus(hit, step.now),
+            gpus_at_risk=sum(job.placed.job.gpus for job in exposed),
+            names=tuple(dict.fromkeys(x.job.name for x in named)),
+            ended=tuple(dict.fromkeys(x.job.name for x in named if x.ended <= step.now)),
+            titles={x.job.name: x.job.title for x in named if x.job.title},
         )
 
     def _cluster_impact(
@@ -350,12 +384,12 @@ class Pricing(Part):
         """Return the cluster's impact. A job counts once, however many incidents touch it."""
         warning = (self.incidents[x] for x, claim in cost_inputs.items() if claim.warns)
         touched = {job for account in warning for job in account.touched}
-        running = (job for job in self.jobs.values() if job.runs(step.now))
-        affected = sum(job.placed.job.gpus for job in running if job.loss.high)
-        lost = sum((impact.gpus_lost for impact in impacts.values()), NOTHING)
+        running = [job for job, runs in self._runs.items() if runs]
+        affected = sum([job.placed.job.gpus for job in running if job.loss.high])
+        lost = total([impact.cost.gpus_lost for impact in impacts.values()])
         return Impact(
             gpus_affected=affected,
-            gpus_at_risk=sum(x.placed.job.gpus for x in touched if x.runs(step.now)),
+            gpus_at_risk=sum([job.placed.job.gpus for job in running if job in touched]),
             utilization_loss=share_of(affected, lost),
             cost=Cost(lost, self._hours, self._price),
             gpus_stranded=sum(impact.gpus_stranded for impact in impacts.values()),
@@ -365,7 +399,11 @@ class Pricing(Part):
 
 def _is_read(step: Step, links: Iterable[int]) -> bool:
     """Whether a source still reports an end of any of these links."""
-    ends = [end for link in links for end in (link, step.wiring.far.item(link))]
-    lately = step.now - 2 * GAP_INTERVALS * step.interval
-    is_recent = any(step.readings.seen_since(end, lately) for end in ends)
-    return is_recent or bool(step.readings.is_watched(np.array(ends, np.intp), step.now).any())
+    far, lately = step.wiring.far, step.now - 2 * GAP_INTERVALS * step.interval
+    ends = []
+    for link in links:
+        for end in (link, far.item(link)):
+            if step.readings.seen_since(end, lately):
+                return True
+            ends.append(end)
+    return bool(step.readings.is_watched(np.array(ends, np.intp), step.now).any())

@@ -11,7 +11,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.finding import TrafficEffect
 from fabwatch.model.snapshot import Tally
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Doubles, is_in, which
+from fabwatch.util.arrays import Doubles, is_in, largest, which
 from fabwatch.util.units import HOUR, MINUTE
 
 
@@ -40,15 +40,13 @@ class Stranded:
         """Count an incident's stranded GPUs. Each host counts only for the first that claims it."""
         if not step.placement.knows_jobs:
             return 0
-        wiring = step.wiring
-        hosts = {
-            host
-            for harm in harms
-            if harm.down or self._unschedulable
-            for link in harm.links
-            if wiring.is_host[host := int(wiring.node_of[wiring.ends(link)[0]])]
-            and (harm.down or host in self._unschedulable)
-        } - self._counted
+        wiring, hosts = step.wiring, set[int]()
+        for harm in harms:
+            for link in harm.links if harm.down or self._unschedulable else ():
+                host = wiring.node_of.item(wiring.ends(link)[0])
+                if wiring.is_host[host] and (harm.down or host in self._unschedulable):
+                    hosts.add(host)
+        hosts -= self._counted
         self._counted |= hosts
         return self.idle_gpus(step, hosts) if hosts else 0
 
@@ -86,8 +84,10 @@ class RunningTotals(Part):
             for job in jobs
             if job.observed and job.loss.high and job.runs(step.now)
         )
-        worked_on = which((worked_on_until >= step.now) & wiring.on_host)
-        planned = self._stranded.idle_gpus(step, set(wiring.node_of[worked_on].tolist()))
+        planned = 0
+        if largest(worked_on_until) >= step.now:
+            worked_on = which((worked_on_until >= step.now) & wiring.on_host)
+            planned = self._stranded.idle_gpus(step, set(wiring.node_of[worked_on].tolist()))
         self.tally = Tally(
             before.observed_hours + observed * seconds / HOUR,
             before.planned_hours + planned * seconds / HOUR,

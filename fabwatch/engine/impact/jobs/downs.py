@@ -20,7 +20,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.rules import Rules
 from fabwatch.model.run import Bounce
 from fabwatch.model.topology import Port, link_name
-from fabwatch.util.arrays import Indices, largest, which
+from fabwatch.util.arrays import Indices, largest, smallest, which
 from fabwatch.util.units import MINUTE, duration_text, iso_time
 
 
@@ -96,18 +96,30 @@ def changed_downs(step: Step, since: float) -> Iterator[tuple[str, Down]]:
         or histories[link].losses[-1].by <= state.isolated_at(wiring.ends(link))
     }
     for link in sorted(whole | latest):
-        losses = histories[link].losses
+        losses, ports = histories[link].losses, wiring.end_ports(link)
+        on_host, detour_from = wiring.reaches_host(link), _detour_from(step, link)
         for loss in losses if link in whole else losses[-1:]:
             is_down = link in state.down and loss is losses[-1]
             until = step.now if is_down else loss.downtime.seen if loss.downtime else -math.inf
-            explained = loss.verdict is DownVerdict.EXPLAINED
-            down = _down(step, link, (loss.after, loss.by), loss.times, explained, until)
-            is_shut = link not in apart and disabled.get(link, -math.inf) > max(loss.after, until)
-            if loss is losses[-1] and is_shut:
-                down = down._replace(until=disabled[link], disabled=True)
+            is_shut = loss is losses[-1] and link not in apart
+            is_shut = is_shut and disabled.get(link, -math.inf) > max(loss.after, until)
             yield (
                 loss.name,
-                down._replace(back_by=loss.ended or -math.inf, logged_at=loss.logged_at),
+                Down(
+                    link,
+                    ports,
+                    on_host,
+                    loss.after,
+                    loss.by,
+                    loss.times,
+                    explained=loss.verdict is DownVerdict.EXPLAINED,
+                    until=disabled[link] if is_shut else until,
+                    inactive=until == step.now and link in state.inactive,
+                    disabled=is_shut,
+                    back_by=loss.ended or -math.inf,
+                    has_detour=detour_from <= loss.after,
+                    logged_at=loss.logged_at,
+                ),
             )
     for link in state.down.keys() - histories.keys():  # A repair wipes a link's history.
         began = state.down[link].since
@@ -168,22 +180,28 @@ def _down(
     step: Step, link: int, span: tuple[float, float], times: int, explained: bool, until: float
 ) -> Down:
     wiring, (after, by) = step.wiring, span
-    ports = tuple(wiring.ports[end] for end in wiring.ends(link))
     inactive = until == step.now and link in step.down_log.state.inactive
-    on_host = wiring.reaches_host(link)
-    down = Down(link, ports, on_host, after, by, times, explained, until, inactive)
-    return down._replace(has_detour=down_together(step, link, after) is not None)
+    ports, on_host = wiring.end_ports(link), wiring.reaches_host(link)
+    detour = _detour_from(step, link) <= after
+    return Down(
+        link, ports, on_host, after, by, times, explained, until, inactive, has_detour=detour
+    )
+
+
+def _detour_from(step: Step, link: int) -> float:
+    """Return since when a link parallel to a trunk has stayed up, or inf if none is up."""
+    if step.wiring.reaches_host(link) or not (trunk := step.placement.traffic.paths.trunk(link)):
+        return math.inf
+    ports = trunk.wide.ports
+    return smallest(step.down_log.disturbed_at[ports[step.readings.working_gbps[ports] != 0]])
 
 
 def down_together(step: Step, link: int, after: float) -> list[int] | None:
     """List a trunk's links that have been down since then. None if no other way out was left."""
-    if step.wiring.reaches_host(link) or not (trunk := step.placement.traffic.paths.trunk(link)):
+    if _detour_from(step, link) > after or not (trunk := step.placement.traffic.paths.trunk(link)):
         return None
     ports = trunk.wide.ports
-    was_down = step.down_log.disturbed_at[ports] > after
-    if not step.readings.working_gbps[ports[~was_down]].any():
-        return None
-    return [link, *step.wiring.link_of[ports[was_down]].tolist()]
+    return [link, *step.wiring.link_of[ports[step.down_log.disturbed_at[ports] > after]].tolist()]
 
 
 def touches(down: Down, placed: PlacedJob) -> bool:
@@ -196,7 +214,7 @@ def hosts_cut_by(step: Step) -> dict[int, Indices]:
     return {
         port: step.wiring.node_of[list(each.harm.links)]
         for each in step.findings
-        if each.cut_off and each.harm and "state" in each.evidence
+        if each.affected_ports and each.cut_off and each.harm and "state" in each.evidence
         for port in each.ports
     }
 
@@ -242,11 +260,15 @@ def why_uncertain(
     rules: Rules, step: Step, placed: PlacedJob, downs: Collection[Down], signs: FailureEvidence
 ) -> str | None:
     """Say why the fabric cannot be cleared for a job, although no down is blamed for its end."""
+    if not downs:
+        return None
     running, last = placed.ended > step.now, min(placed.ended, step.now)
     start, vanished = placed.job.start or -math.inf, has_vanished(rules, placed, signs)
     failed, completed = placed.job.failed, placed.job.outcome is Outcome.COMPLETED
     max_gap = max(MINUTE, GAP_INTERVALS * step.interval)
     for down in downs:
+        if not (failed or vanished) and (down.until < down.by or not (down.on_host or down.fault)):
+            continue  # A short down, or one with a way round, could only explain a job's end.
         if _is_sprayed_round(down, placed):
             continue
         if down.disabled and down.by < start and not failed:

@@ -1,7 +1,7 @@
 """Records what happened on each job's links, and how much of that fabwatch could see."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -24,7 +24,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.run import TOO_BLIND, Bounce, Culprit, Exposure, Run
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Port, link_name
-from fabwatch.util.arrays import Bools, Doubles, has_nan, which
+from fabwatch.util.arrays import Doubles, Indices, has_nan, is_in, largest, which
 from fabwatch.util.units import MINUTE, list_some
 
 MAX_FINISHED = 2000  # In memory. The store has the rest.
@@ -92,14 +92,9 @@ class JobTimeline(Part):
             elif incident.resolved_at is None and (account := accounts.get(incident.id)):
                 # An incident may stand for many links. A job lists only those that it crosses.
                 harms = set(map(id, account.harms))
-                for finding in (x for each in incident.findings for x in each.members or (each,)):
+                for finding in [x for each in incident.findings for x in each.members or (each,)]:
                     if id(finding.harm) in harms:
-                        for job, ports in _crossed(step, self._pricing, finding).items():
-                            found = live.setdefault(job.placed.job.key, {})
-                            if finding.cut_off:
-                                self._records[job.placed.job.key].blackholes.add(incident.id)
-                            if (key := _key(incident.id, finding)) not in found:
-                                found[key] = Exposure.from_finding(incident, finding, ports)
+                        self._expose(step, incident, finding, live)
         for run, record in self._records.items():
             found, job = live.get(run, {}), self._pricing.jobs[run]
             while record.incidents:
@@ -124,6 +119,20 @@ class JobTimeline(Part):
                     record.exposures[moved] = each._replace(incident=whole)
             record.exposures |= found
 
+    def _expose(
+        self,
+        step: Step,
+        incident: Incident,
+        finding: Finding,
+        live: dict[RunKey, dict[str, Exposure]],
+    ) -> None:
+        for job, ports in _crossed(step, self._pricing, finding).items():
+            found = live.setdefault(run := job.placed.job.key, {})
+            if finding.affected_ports and finding.cut_off:
+                self._records[run].blackholes.add(incident.id)
+            if (key := _key(incident.id, finding)) not in found:
+                found[key] = Exposure.from_finding(incident, finding, ports)
+
     def _record_coverage(self, step: Step) -> None:
         now, unseen = step.now, _unseen_jobs(step)
         counts_downs = bool(step.readings.counters.keys() & _DOWN_COUNTERS)
@@ -146,9 +155,10 @@ class JobTimeline(Part):
             record.watched_until = until
 
     def _record_maintenance(self, step: Step, worked_on_until: Doubles) -> None:
+        is_worked_on = step.findings and largest(worked_on_until) >= step.now
         excused = {
             job
-            for each in step.findings
+            for each in (step.findings if is_worked_on else ())
             if each.harm and each.harm.since is not None and each.scope
             if worked_on_until[list(each.scope)].min() >= step.now
             for job in _crossed(step, self._pricing, each)
@@ -164,18 +174,21 @@ class JobTimeline(Part):
         running, loss = job.runs(step.now), job.loss
         if job.harm_by_link and (job.slowdowns or job.interruptions):
             link = max(sorted(job.harm_by_link), key=job.harm_by_link.__getitem__)
-            record.worst_link = tuple(step.wiring.ports[end] for end in step.wiring.ends(link))
+            record.worst_link = step.wiring.end_ports(link)
         exposures = _with_costs(job, record.exposures.values()) if record.exposures else ()
         bounces = {**record.bounces, **job.bounces} if record.bounces else job.bounces
         unsure = why_uncertain(self._rules, step, placed, job.downs.values(), job.signs)
         watched = max(0, record.watched_until - record.watched_from)
         if record.excused or record.excused_seconds > TOO_BLIND * watched:
             unsure = unsure or "a fault on its links came in a maintenance window, and has no price"
-        if cut := next((x for x in exposures if x.incident in record.blackholes), None):
-            unsure = unsure or f"it may have taken a wrong route: {cut.summary}"
+        cuts = (
+            [x for x in exposures if x.incident in record.blackholes] if record.blackholes else ()
+        )
+        if cuts:
+            unsure = unsure or f"it may have taken a wrong route: {cuts[0].summary}"
         # A job that nothing touched lost nothing, even if it was charged before its end was known.
         hours = job.hours if running or exposures or bounces or job.downs else {}
-        if running and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
+        if running and step.failures and (failed := sorted(set(step.failures) - _NOT_NEEDED)):
             unsure = f"a part of fabwatch is failing: {list_some(failed)}"
         gap = 0 if record.blind_since is None else max(0, record.watched_until - record.blind_since)
         return Run(
@@ -205,15 +218,14 @@ class JobTimeline(Part):
 def _unseen_jobs(step: Step) -> set[PlacedJob]:
     """Return the jobs that cross a link which could go down unnoticed."""
     wiring, readings, traffic = step.wiring, step.readings, step.placement.traffic
-    if not step.unwatched.size and not has_nan(readings.latest("up")):
+    if not (unseen := _blind_ports(step)).size:
         return set()
-    seen = _shows_downs(step)
-    unseen, ports = np.zeros_like(seen), which(~seen)
-    unseen[ports] = ~seen[wiring.far[ports]] & (readings.working_gbps[ports] > 0)
-    unseen &= wiring.current
-    hosts = set(wiring.node_of[unseen & wiring.on_host & ~wiring.inside_host].tolist())
+    unseen = unseen[is_in(wiring.far[unseen], unseen) & wiring.current[unseen]]
+    unseen = unseen[readings.working_gbps[unseen] > 0]
+    on_hosts = unseen[wiring.on_host[unseen] & ~wiring.inside_host[unseen]]
+    hosts = set(wiring.node_of[on_hosts].tolist())
     jobs = {x for host in hosts & traffic.on_host.keys() for x in traffic.on_host[host]}
-    if (trunks := which(unseen & traffic.paths.is_trunk)).size:
+    if (trunks := unseen[traffic.paths.is_trunk[unseen]]).size:
         leaves = set(wiring.node_of[trunks].tolist()) & traffic.on_leaf.keys()
         jobs.update(x for leaf in leaves for x in traffic.on_leaf[leaf])
         traced = wiring.link_of[trunks[:: math.ceil(len(trunks) / _TRUNKS_TRACED)]]
@@ -221,13 +233,16 @@ def _unseen_jobs(step: Step) -> set[PlacedJob]:
     return {placed for placed in jobs if len(placed.hosts) > 1}
 
 
-def _shows_downs(step: Step) -> Bools:
+def _blind_ports(step: Step) -> Indices:
+    """Return the ports that are not watched, or have given neither a state nor a count of downs."""
     readings = step.readings
-    shows: Bools = ~np.isnan(readings.latest("up"))
+    if not has_nan(up := readings.latest("up")):
+        return step.unwatched
+    is_blind = np.isnan(up)
     for name in readings.counters.keys() & _DOWN_COUNTERS:
-        shows |= readings.counters[name].at > -np.inf
-    shows[step.unwatched] = False
-    return shows
+        is_blind &= readings.counters[name].at == -np.inf
+    is_blind[step.unwatched] = True
+    return which(is_blind)
 
 
 def _key(incident: int, finding: Finding) -> str:
@@ -241,7 +256,7 @@ def _crossed(step: Step, pricing: Pricing, finding: Finding) -> dict[JobAccount,
         for placed in step.placement.traffic.crossing(link):
             job = pricing.jobs.get(placed.job.key)
             if job and (placed.ended > finding.began_at or job.lost(link)):
-                found.setdefault(job, []).extend(wiring.ports[end] for end in wiring.ends(link))
+                found.setdefault(job, []).extend(wiring.end_ports(link))
     return found
 
 
@@ -251,15 +266,23 @@ def _lost_any(job: JobAccount, ports: Collection[Port]) -> bool:
 
 def _with_costs(job: JobAccount, exposures: Collection[Exposure]) -> tuple[Exposure, ...]:
     """Share each incident's cost evenly among its exposures."""
-    parts = Counter(each.incident for each in exposures)
-    hours = {x: job.hours_by_incident.get(x, NOTHING) * (1 / parts[x]) for x in parts}
-    return tuple(each._replace(gpu_hours_lost=hours[each.incident]) for each in exposures)
+    parts: dict[int, int] = {}
+    for each in exposures:
+        parts[each.incident] = parts.get(each.incident, 0) + 1
+    hours, priced = job.hours_by_incident, []
+    for each in exposures:
+        if cost := hours.get(each.incident):
+            each = each._replace(gpu_hours_lost=cost * (1 / parts[each.incident]))
+        priced.append(each)
+    return tuple(priced)
 
 
 def _killed_by(
     job: JobAccount, record: _JobRecord, exposures: Collection[Exposure]
 ) -> Culprit | None:
     if not (down := job.killer):
+        if not (record.blackholes or record.killed_by):
+            return None
         for x in exposures if job.placed.job.failed else ():
             is_during = x.began_at <= job.placed.ended <= (x.cleared_at or math.inf)
             if is_during and x.incident in record.blackholes:

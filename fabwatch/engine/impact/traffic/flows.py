@@ -153,6 +153,11 @@ class Traffic:
         return jobs
 
     @cached_property
+    def matches_no_job(self) -> bool:
+        """Whether no job has a known host. The scheduler then probably has other names for them."""
+        return bool(self.jobs) and not any(each.hosts.size for each in self.jobs)
+
+    @cached_property
     def sharing(self) -> set[PlacedJob]:
         """The jobs whose hosts' traffic may be another job's."""
         running = ([x for x in jobs if x.ended == math.inf] for jobs in self.on_host.values())

@@ -149,6 +149,7 @@ class Paths:
     def _is_leaf(self) -> Bools:
         return np.bincount(self.leaf_of, minlength=len(self.wiring.nodes)) > 0
 
+    @memoized
     def trunk(self, link: int) -> Trunk | None:
         """Describe a link between switches, or None if no shortest path between leaves uses it."""
         if not self.is_trunk[link]:

@@ -18,6 +18,7 @@ from fabwatch.model.snapshot import Inputs
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Indices, largest, which
+from fabwatch.util.memoize import memoized
 from fabwatch.util.units import MINUTE
 
 # A job that a fault kills is gone before the fault is confirmed, so it is remembered for a while.
@@ -38,7 +39,6 @@ class Placement(PortArrays):
         self._now = self._next_change = self._began = -math.inf
         self._unschedulable_since: dict[str, float] = {}
         self.drained: frozenset[str] = frozenset()  # By the wiring's names.
-        self.matches_no_job = False  # Then the scheduler probably has other names for the hosts.
         self.traffic = Traffic(Paths(wiring), ())  # Of running and recently ended jobs.
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -74,8 +74,6 @@ class Placement(PortArrays):
             forwarding = Forwarding(paths, routes) if routes and followed else None
         if moved or rerouted:
             self.traffic = Traffic(paths, list(self._placed.values()), forwarding)
-            placed = self._placed.values()
-            self.matches_no_job = bool(placed) and not any(each.hosts.size for each in placed)
         self._given, self._routes = jobs, routes
 
     def update_drained(self, now: float, inputs: Inputs) -> None:
@@ -90,21 +88,10 @@ class Placement(PortArrays):
 
     def why_unpriced(self, link: int) -> str | None:
         """Say why no job can be tied to a link, if none can."""
-        wiring, end = self._wiring, self._wiring.ends(link)[0]
-        cabled = wiring.peer[link] != NO_PEER and wiring.levels[wiring.node_of[link]] >= 0
-        if not cabled and not wiring.on_host[link]:
-            return f"The link's place in the fabric is unknown, {_NO_JOB}."
-        if self.knows_jobs and wiring.nodes[wiring.node_of[end]].nameless:
-            port = wiring.ports[end]
-            return f"Nothing says which host {port} is in, {_NO_JOB}. Add it to the hosts table."
-        if self.matches_no_job:
-            return f"No host of any job has a known port, {_NO_JOB}. Check their names."
-        jobs = self.traffic.crossing(link)
-        if jobs and not any(each.job.gpus or each.job.gpus_known for each in jobs):
-            return f"The number of GPUs of job {jobs[0].job.name} is unknown."
-        if not (self.knows_jobs or self.measured_at[link] > -np.inf or self._placed):
-            return f"The link's traffic is not measured, {_NO_JOB}."
-        return None
+        is_unmeasured = not (self.knows_jobs or self._placed or self.measured_at[link] > -np.inf)
+        return _why_unplaced(self.traffic, link, self.knows_jobs) or (
+            f"The link's traffic is not measured, {_NO_JOB}." if is_unmeasured else None
+        )
 
     def was_working(self, node: int, at: float) -> bool:
         """Whether a host had a job at that time or, with no job source, carried traffic."""
@@ -129,11 +116,11 @@ class Placement(PortArrays):
     def is_avoided(self, link: int) -> bool:
         """Whether a link carries nothing while those beside it do: no flow is routed over it."""
         wiring, lately = self._wiring, self._now - max(_RETENTION / 2, 2 * self._interval)
-        ends = list(wiring.ends(link))
-        return bool(
-            self.busy_at[ends].max() < lately <= self.measured_at[ends].min()
-            and any(self.busy_at[wiring.parallel(end)].max() >= lately for end in ends)
-        )
+        ends = wiring.ends(link)
+        for end in ends:
+            if not self.busy_at.item(end) < lately <= self.measured_at.item(end):
+                return False
+        return any(largest(self.busy_at[wiring.parallel(end)]) >= lately for end in ends)
 
     def _place(self, before: float, now: float, jobs: tuple[Job, ...], rewired: bool) -> None:
         listed = _by_run(jobs)
@@ -181,6 +168,23 @@ class Placement(PortArrays):
         placed = PlacedJob(job, workload_of(self._rules, job), hosts, since)
         self._placed = {job.key: placed} if hosts.size else {}
         return True
+
+
+@memoized
+def _why_unplaced(traffic: Traffic, link: int, knows_jobs: bool) -> str | None:
+    wiring = traffic.paths.wiring
+    cabled = wiring.peer[link] != NO_PEER and wiring.levels[wiring.node_of[link]] >= 0
+    if not cabled and not wiring.on_host[link]:
+        return f"The link's place in the fabric is unknown, {_NO_JOB}."
+    if knows_jobs and wiring.nodes[wiring.node_of[end := wiring.ends(link)[0]]].nameless:
+        port = wiring.ports[end]
+        return f"Nothing says which host {port} is in, {_NO_JOB}. Add it to the hosts table."
+    if traffic.matches_no_job:
+        return f"No host of any job has a known port, {_NO_JOB}. Check their names."
+    jobs = traffic.crossing(link)
+    if jobs and not any(each.job.gpus or each.job.gpus_known for each in jobs):
+        return f"The number of GPUs of job {jobs[0].job.name} is unknown."
+    return None
 
 
 def _by_run(jobs: tuple[Job, ...]) -> dict[RunKey, Job]:

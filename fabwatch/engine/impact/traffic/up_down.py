@@ -48,5 +48,6 @@ def _spread(paths: Paths, marks: Counts, usable: Bools, upward: bool) -> None:
     _, lower, upper = (each[usable] for each in paths.edges)
     level = paths.wiring.levels[lower]
     source, target = (lower, upper) if upward else (upper, lower)
-    for each in sorted(np.unique(level).tolist(), reverse=not upward):
-        np.bitwise_or.at(marks, target[level == each], marks[source[level == each]])
+    for each in sorted(which(np.bincount(level + 1) > 0).tolist(), reverse=not upward):
+        edges = which((level == each - 1) & (marks > 0)[source])
+        np.bitwise_or.at(marks, target[edges], marks[source[edges]])
