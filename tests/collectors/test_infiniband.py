@@ -26,21 +26,23 @@ def test_queries_in_flight_stay_within_both_caps():
     lids, draw = [1] * 40 + [2] * 40 + list(range(3, 30)), random.Random(1)
     pipeline, sent, most = Pipeline(lids, in_flight=8, per_node=3), [], 0
     while True:
-        sent += iter(pipeline.next, None)
+        sent += pipeline.ready
+        pipeline.ready.clear()
         if not pipeline.in_flight:
             break
         most = max(most, len(pipeline.in_flight))
         assert max(Counter(lids[query] for query in pipeline.in_flight).values()) <= 3
-        pipeline.done(draw.choice(sorted(pipeline.in_flight)), answered=True)
-    assert sorted(sent) == list(range(len(lids)))
+        query = draw.choice(sorted(pipeline.in_flight))
+        pipeline.done(query, answered=True, again=query % 5 == 0 and sent.count(query) == 1)
+    assert sorted(sent) == sorted([*range(len(lids)), *range(0, len(lids), 5)])
     assert most == 8
 
 
 def test_a_dead_switch_is_not_asked_about_every_port():
     lids = [1] * 64 + [2] * 64
     pipeline, asked = Pipeline(lids, in_flight=8, per_node=1), Counter()
-    while (query := pipeline.next()) is not None:
-        asked[lids[query]] += 1
+    while pipeline.ready:
+        asked[lids[query := pipeline.ready.pop()]] += 1
         pipeline.done(query, answered=lids[query] == 2)
     assert asked == {1: 4, 2: 64}
 

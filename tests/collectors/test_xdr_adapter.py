@@ -48,7 +48,8 @@ class Library:
         return management_class
 
     def umad_send(self, fd, agent, request, *_):
-        mad = bytearray(request.raw[64:])
+        request = ctypes.string_at(request, 320)
+        mad = bytearray(request[64:])
         self.sent.append(struct.unpack_from(">IIH", request, 20))
         assert mad[1] == agent != 1
         if agent == 0x81:
@@ -75,7 +76,7 @@ class Library:
 @pytest.fixture
 def library(monkeypatch):
     library = Library()
-    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: library)
+    monkeypatch.setattr(ctypes, "PyDLL", lambda *_, **__: library)
     return library
 
 

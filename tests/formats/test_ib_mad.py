@@ -103,3 +103,8 @@ def test_fec_counters(corrected, uncorrected, expected):
     reply = data(152, (140, "I", 800), (144, "I", uncorrected), (148, "I", corrected))
     assert [each.raw[0] for each in ib_mad.parse_fec(YES, reply).values()] == expected
     assert [each.raw[0] for each in ib_mad.parse_fec(NO, reply).values()] == [MISSING, MISSING]
+
+
+@pytest.mark.parametrize(("byte", "expected"), [(0x52, (0xAB, 7, 5, "standby", None)), (4, None)])
+def test_sm_info(byte, expected):
+    assert ib_mad.parse_sm_info(7, bytes(data(21, (0, "Q", 0xAB), (20, "B", byte)))) == expected

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -43,10 +44,12 @@ def reader(lab, method):
         argv, env=lab.env(), cwd=lab.directory, stdin=pipes, stdout=pipes
     ) as child:
 
-        def sweep():
+        def sweep(key=None):
             child.stdin.write(b"\n")
             child.stdin.flush()
             ports = json.loads(child.stdout.readline())
+            if key:
+                return ports[key]
             nodes = lab.topology.nodes
             return {end: ports[f"{nodes[end[0]].guid}:{end[1]}"] for end in lab.topology.peers}
 
@@ -123,4 +126,17 @@ def test_ports_that_a_sum_covers_are_skipped_and_no_count_is_lost(lab):
             change({(end, name): min(truth[end, name] + rise, full) * (draw.random() > 0.2)})
             assert is_right(sweep())
         change({(end, "SymbolErrorCounter"): 40_000 for end in ends})  # Every sum is full.
-        assert quiet < 0.9 * packets_in_six_sweeps()
+        # Each quiet sweep skipped half of the 24 switch ports, for at most four sums.
+        assert packets_in_six_sweeps() - quiet >= 6 * (12 - 4)
+
+
+def test_a_datagram_confirms_the_master_until_it_stops(lab):
+    (folder := lab.directory / "bin").mkdir()
+    real = shutil.which("sminfo", path=lab.env()["PATH"])
+    (folder / "sminfo").write_text(f'#!/bin/sh\necho >>{folder}/runs\nexec {real} "$@"\n')
+    (folder / "sminfo").chmod(0o755)
+    with reader(lab, "direct") as sweep:
+        assert [sweep("managers") for _ in range(3)] == [{"1": "master"}] * 3
+        assert (folder / "runs").read_text() == "\n"
+        lab.kill_manager()
+        assert sweep("managers") == {}

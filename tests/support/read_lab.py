@@ -11,7 +11,8 @@ from fabwatch.model.batch import MISSING
 
 
 async def main(method):
-    collector = InfinibandSettings(method=method).build("lab", CollectorContext(time.time, 1))
+    settings = InfinibandSettings(method=method, forwarding_tables=False)
+    collector = settings.build("lab", CollectorContext(time.time, 1))
     try:
         while await asyncio.to_thread(sys.stdin.readline):
             batch = await collector.collect()
@@ -19,6 +20,7 @@ async def main(method):
             for name, counter in batch.counters.items():
                 for values, raw in zip(ports.values(), counter.raw.tolist(), strict=True):
                     values[name] = None if raw == MISSING else raw * counter.scale
+            ports["managers"] = {each.lid: each.state for each in batch.managers or ()}
             print(json.dumps(ports), flush=True)
     finally:
         await collector.close()

@@ -131,12 +131,11 @@ class InfinibandCollector(Collector):
         routes = self.discoverer.routes if is_directed or self._awaits_manager else None
         assert self._watch
         self._managers.detours = self.discoverer.routes if self._watch.has_misses else None
-        if (managers := await self._managers.read(targets, flagged, routes)) is not None:
+        direct = self._direct if reader is self._direct else None
+        if (managers := await self._managers.read(targets, flagged, routes, direct)) is not None:
             self._record_master(has_master(managers))
         batch = replace(self._combiner.combine(targets.planes, batch), managers=managers)
-        how = (
-            "by direct datagrams" if reader is self._direct else "by the infiniband-diags commands"
-        )
+        how = "by direct datagrams" if direct else "by the infiniband-diags commands"
         why = f", since {self._fell_back[1]}" if self._fell_back else ""
         self.note = f"reading {plural(len(targets.topology.links), 'link')} {how}{why}"
         if not batch.counters:

@@ -19,6 +19,7 @@ from fabwatch.formats.infiniband import ib_mad
 from fabwatch.formats.infiniband.ib_mad import Attribute
 from fabwatch.formats.infiniband.planes import PLANES
 from fabwatch.model.batch import Counter
+from fabwatch.model.subnet import Manager, has_master
 from fabwatch.util.arrays import Bools, Bytes, Floats, Indices
 from fabwatch.util.errors import SourceError
 
@@ -39,6 +40,7 @@ class DirectReader:
         self._targets: Targets | None = None
         self._capabilities: Bytes = np.zeros(0, np.uint8)
         self.manager_lids: set[int] = set()  # The ports that advertise a subnet manager.
+        self._master_lids: set[int] = set()  # Those that the switches named in the last sweep.
 
     async def open(self) -> None:
         if self._process is None:
@@ -89,6 +91,7 @@ class DirectReader:
         port_0 = replace(targets, numbers=np.zeros_like(targets.numbers))
         own = await self._query(Attribute.PORT_INFO, port_0, once, self.routes)
         self._record_managers(targets, *own)
+        self._master_lids = ib_mad.parse_master_lids(own[1][own[0]])
         return ib_mad.parse_port_info(answered, data)
 
     async def counters_of(
@@ -108,6 +111,18 @@ class DirectReader:
         """Query the states of a few rows, by LID."""
         few, every = targets.only(rows), np.ones(len(rows), np.bool_)
         return ib_mad.parse_port_info(*await self._query(Attribute.PORT_INFO, few, every))
+
+    async def confirms(self, targets: Targets, managers: list[Manager]) -> bool:
+        """Whether these managers answer as they did, and every switch still names their master."""
+        lids = [each.lid for each in managers]
+        rows = np.array([np.argmax(targets.lids == lid) for lid in lids])
+        masters = {each.lid for each in managers if has_master([each])}
+        if len(masters) != 1 or masters != self._master_lids or list(targets.lids[rows]) != lids:
+            return False
+        few, every = targets.only(rows), np.ones(len(rows), np.bool_)
+        answered, data = await self._query(Attribute.SM_INFO, few, every)
+        found = list(map(ib_mad.parse_sm_info, lids, map(bytes, data)))
+        return bool(answered.all()) and found == managers
 
     def _record_managers(self, targets: Targets, answered: Bools, data: Bytes) -> None:
         if self.manager_lids:

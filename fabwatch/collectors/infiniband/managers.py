@@ -5,6 +5,7 @@ import time
 
 from fabwatch.collectors.base import Periodic
 from fabwatch.collectors.infiniband.diags import Tools
+from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.inventory import STATE_SWEEPS, Targets
 from fabwatch.collectors.infiniband.local_port import Routes, route_text
 from fabwatch.formats.infiniband.smpquery import parse_manager_lid, parse_manager_lids, parse_sminfo
@@ -36,20 +37,39 @@ class ManagerReader:
         self._lids = codec.value("managers", set[int], self._lids)
 
     async def read(
-        self, targets: Targets, flagged: set[int], routes: Routes | None
+        self,
+        targets: Targets,
+        flagged: set[int],
+        routes: Routes | None,
+        direct: DirectReader | None,
     ) -> tuple[Manager, ...] | None:
         """Return the managers that answer, or None if the poll failed or is still running.
 
         `flagged` are the LIDs that advertise a manager, which the master may not have noticed yet.
         `routes` are given if no LID can be relied on: while this node's port is in Init, or on XDR.
+        While `direct` confirms the last answer, the commands run only to list the managers.
         """
-        if not self._is_pending:
+        if direct and not routes and await self._is_unchanged(direct, targets, flagged):
+            self._turn += 1
+        elif not self._is_pending:
             self.refresh.start(self._poll(targets, set(flagged), routes))
         await self.refresh.wait(self._interval / 2 if self._turn else None)
         self._is_pending = self.refresh.is_running
         if self._is_pending or self._answer is None:
             return None
         return tuple(each._replace(node=targets.node_at(each.lid)) for each in self._answer)
+
+    async def _is_unchanged(
+        self, direct: DirectReader, targets: Targets, flagged: set[int]
+    ) -> bool:
+        if self._is_pending or not (last := self._answer) or self._turn % STATE_SWEEPS == 0:
+            return False
+        try:
+            is_all = self._lids | flagged == {each.lid for each in last}
+            return is_all and await direct.confirms(targets, last)
+        except SourceError as error:  # The counters have been read, so the sweep goes on.
+            log.warning("cannot ask the subnet managers by datagram: %s", error)
+            return False
 
     async def _poll(self, targets: Targets, flagged: set[int], routes: Routes | None) -> None:
         self._answer = None

@@ -50,10 +50,10 @@ class Limits(NamedTuple):
 
 
 class Pipeline:
-    """Chooses the next query, within a total limit and a limit for each node."""
+    """Chooses the queries to send, within a total limit and a limit for each node."""
 
     def __init__(self, lids: list[int], in_flight: int, per_node: int) -> None:
-        self._lids, self._cap = lids, in_flight
+        self._lids = lids
         self._waiting = defaultdict[int, list[int]](list)  # By LID, the next query last.
         for query in reversed(range(len(lids))):
             self._waiting[lids[query]].append(query)
@@ -63,28 +63,28 @@ class Pipeline:
             self._turns += (queues := [x for x in queues if len(x) > turn])
         self._timeouts = Counter[int]()
         self._alive: set[int] = set()
-        self.in_flight: set[int] = set()
-
-    def next(self) -> int | None:
-        while len(self.in_flight) < self._cap and self._turns:
-            if queries := self._turns.popleft():
-                self.in_flight.add(query := queries.pop())
-                return query
-        return None
+        self.ready = [self._turns.popleft().pop() for _ in range(min(in_flight, len(self._turns)))]
+        self.in_flight = set(self.ready)
 
     def done(self, query: int, answered: bool, again: bool = False) -> None:
+        """End a query, and add the next to `ready`. A turn lasts until its node has none left."""
         self.in_flight.remove(query)
         queries = self._waiting[lid := self._lids[query]]
-        if again:
-            queries.insert(0, query)
         if answered:
             self._alive.add(lid)
         elif lid not in self._alive:
             self._timeouts[lid] += 1
             if self._timeouts[lid] >= _GIVE_UP_AFTER:
                 queries.clear()
-        if queries:
+        if again:  # The node is busy, so the others go first.
+            queries.insert(0, query)
             self._turns.append(queries)
+            queries = []
+        while not queries and self._turns:
+            queries = self._turns.popleft()
+        if queries:
+            self.in_flight.add(query := queries.pop())
+            self.ready.append(query)
 
 
 class UmadPort:
@@ -98,7 +98,8 @@ class UmadPort:
         pair: DevicePair | None,
     ) -> None:
         try:
-            self._library = ctypes.CDLL(library, use_errno=True)
+            # There is no other thread, so releasing the GIL in every call would only cost time.
+            self._library = ctypes.PyDLL(library, use_errno=True)
         except OSError:
             raise SourceError(f"{library} cannot be loaded (package libibumad3)") from None
         self._limits, self._m_key, self._next_id = limits, m_key, 0
@@ -162,36 +163,38 @@ class UmadPort:
         self._next_id = first + len(lids)
 
         rows = build_requests(attribute, header, self._m_key, first, lids, ports, routes)
-        buffer = ctypes.c_char * (header + _MAD_SIZE)
-        requests, reply, length = (buffer * len(rows)).from_buffer(rows), buffer(), ctypes.c_int()
+        requests, row_size = (ctypes.c_char * rows.size).from_buffer(rows), header + _MAD_SIZE
+        reply, length, byref = ctypes.create_string_buffer(row_size), ctypes.c_int(), ctypes.byref
         read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI{_DATA - 16}x{size}s").unpack_from
         send, receive = self._library.umad_send, self._library.umad_recv
-        length_pointer, wait_ms = ctypes.byref(length), timeout_ms * (retries + 1) + 2000
-        answers: dict[int, bytes] = {}
+        length_pointer, wait_ms = byref(length), timeout_ms * (retries + 1) + 2000
+        answered, data = bytearray(len(lids)), [bytes(size)] * len(lids)
         resent = Counter[int]()
         while True:
-            while (query := pipeline.next()) is not None:
-                if send(fd, agent, requests[query], _MAD_SIZE, timeout_ms, retries) < 0:
+            while pipeline.ready:
+                request = byref(requests, (query := pipeline.ready.pop()) * row_size)
+                if send(fd, agent, request, _MAD_SIZE, timeout_ms, retries) < 0:
                     pipeline.done(query, answered=False)
             if not pipeline.in_flight:
-                return _as_rows(answers, len(lids), size)
+                joined = np.frombuffer(b"".join(data), np.uint8)
+                return np.frombuffer(answered, np.bool_), joined.reshape(-1, size)
             length.value = _MAD_SIZE
             if (result := receive(fd, reply, length_pointer, wait_ms)) < 0:
                 _check(result, "receive from the port")
-            lost, method, status, transaction, data = read_reply(reply)
+            lost, method, status, transaction, answer = read_reply(reply)
             query, status = transaction - first, status & ~_DIRECTION if routes else status
             if query not in pipeline.in_flight:
                 continue
             # A lost datagram comes back as the request itself, which would read as all zeros.
             arrived, again = not lost and method == _REPLY, False
             if arrived and not status:
-                answers[query] = data
+                answered[query], data[query] = True, answer
             elif arrived and status in (_BUSY, _REDIRECT) and resent[query] <= retries:
                 resent[query], again = resent[query] + 1, True
                 level, lid, queue_pair, key = _REDIRECTION.unpack_from(reply, header + _DATA)
                 if status == _REDIRECT and lid and not is_subnet:
                     address = queue_pair & 0xFFFFFF, key, lid, level >> 4
-                    struct.pack_into(">IIHB", requests[query], _ADDRESS, *address)
+                    struct.pack_into(">IIHB", requests, query * row_size + _ADDRESS, *address)
             pipeline.done(query, arrived, again)
 
 
@@ -220,6 +223,7 @@ def build_requests(
         put(header + _DATA + 1, 1, ports)
     else:
         put(header + _M_KEY, 8, m_key)
+    if attribute is Attribute.PORT_INFO:
         put(header + _MODIFIER, 4, ports | _UNDERSTANDS_EXTENDED_SPEEDS)
     if routes:
         put(header + _DIRECTED_LIDS, 4, _ANY_LID << 16 | _ANY_LID)
@@ -228,14 +232,6 @@ def build_requests(
             "B"
         )
     return rows
-
-
-def _as_rows(answers: dict[int, bytes], count: int, size: int) -> tuple[Bools, Bytes]:
-    answered, data = np.zeros(count, np.bool_), np.zeros((count, size), np.uint8)
-    rows = np.fromiter(answers, np.intp)
-    answered[rows] = True
-    data[rows] = np.frombuffer(b"".join(answers.values()), np.uint8).reshape(-1, size)
-    return answered, data
 
 
 def _check(result: int, action: str) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fabwatch.formats.infiniband.ib_rates import ACTIVE, DOWN, LANES
 from fabwatch.model.batch import MISSING, Counter
+from fabwatch.model.subnet import Manager, ManagerState
 from fabwatch.util.arrays import Bools, Bytes, Counts, Floats
 
 SUBNET_CLASS, DIRECTED_CLASS, PERFORMANCE_CLASS = 0x01, 0x81, 0x04
@@ -22,6 +23,7 @@ class Attribute(Enum):
     PORT_COUNTERS_EXTENDED = PERFORMANCE_CLASS, 0x1D, 176
     PORT_EXTENDED_SPEEDS_COUNTERS = PERFORMANCE_CLASS, 0x1F, 152
     PORT_INFO = SUBNET_CLASS, 0x15, 64
+    SM_INFO = SUBNET_CLASS, 0x20, 21
 
 
 # Flags for what a device's counters support. These values are fabwatch's own.
@@ -149,6 +151,19 @@ def parse_is_manager(data: Bytes) -> Bools:
     """Tell which ports run a subnet manager, from an adapter's or a switch's port 0 PortInfo."""
     is_manager: Bools = data[:, 23] & _IS_SM != 0
     return is_manager
+
+
+def parse_master_lids(data: Bytes) -> set[int]:
+    """Return the managers that configured these ports, from the same PortInfo."""
+    return set(_field(data, 18, 2).tolist())
+
+
+def parse_sm_info(lid: int, data: bytes) -> Manager | None:
+    priority, state = divmod(data[20], 16)
+    states = dict(enumerate(ManagerState))
+    return (
+        Manager(int.from_bytes(data[:8]), lid, priority, states[state]) if state in states else None
+    )
 
 
 def _lane_gbps(base: _Masks, extended: _Masks, xdr: _Masks) -> Floats:
