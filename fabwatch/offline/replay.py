@@ -139,11 +139,14 @@ class _Cursor:
             if (part := next(self._parts, None)) is None:
                 break
             self._held.append(replace(part, port=self._ports[part.port]))
-        return joined([part.before(limit) for part in self._held if part.time[0] < limit])
+        # A part is kept whole, since cutting off its start would cost as much again.
+        due = (part for part in self._held if part.time[0] < limit)
+        return joined([x.rows(slice(*x.time.searchsorted((self.next_time, limit)))) for x in due])
 
     def consume(self, peeked: Trace, limit: float) -> Trace:
-        self._held = [part.since(limit) for part in self._held if part.time[-1] >= limit]
-        self.next_time = float(self._held[0].time[0]) if self._held else math.inf
+        self._held = [part for part in self._held if part.time[-1] >= limit]
+        times = self._held[0].time if self._held else None
+        self.next_time = math.inf if times is None else times.item(times.searchsorted(limit))
         return peeked.before(limit)
 
 

@@ -93,9 +93,12 @@ def _regular(block: bytes, separator: str, width: int, typed: dict[int, Any]) ->
     if quoted and (block.count(b'"') % 2 or b' "' in block):
         return None
     types = {str(at): typed.get(at, pa.string()) for at in range(width)}
+    # Arrow's threads let go of their input late, and abort if it is Python's and Python is exiting.
+    copy = pa.allocate_buffer(len(block))
+    memoryview(copy).cast("B")[:] = block
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(block),
+            copy,
             pyarrow.csv.ReadOptions(column_names=list(types)),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
