@@ -51,7 +51,7 @@ class Step:
     # Pause frames, marks and CNPs, by counter, once the `signals` detector has run.
     signals: dict[str, Signal] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def rules(self) -> LinkRules:
         """Read from here the keys that an override may set."""
         return self.readings.rules
@@ -70,12 +70,17 @@ class Step:
         is_quick = bool(self.batches) and all(batch.is_quick for batch, _ in self.batches)
         return is_quick and not (self.renewed.size or self.relearnt.size)
 
-    def steady(self, sample: ErrorSample) -> Bools:
-        """Return the ports that were up throughout a sample. Link training causes errors."""
-        steady: Bools = ~np.isnan(sample.errors) & self.readings.not_down
-        if (ports := self._ever_down).size:
-            began = sample.at[ports] - sample.span[ports] + self.interval / 2
-            steady[ports[self.down_log.disturbed_at[ports] > began]] = False
+    def steady(self, sample: ErrorSample, ports: Indices | None = None) -> Bools:
+        """Return which ports were up throughout a sample. Link training causes errors.
+
+        If `ports` are given, the sample has only those.
+        """
+        not_down, disturbed_at = self.readings.not_down, self.down_log.disturbed_at
+        steady: Bools = (sample.errors >= 0) & (not_down if ports is None else not_down[ports])
+        rows = self.ever_down if ports is None else which(disturbed_at[ports] > -np.inf)
+        if rows.size:
+            began = sample.at[rows] - sample.span[rows] + self.interval / 2
+            steady[rows[disturbed_at[rows if ports is None else ports[rows]] > began]] = False
         return steady
 
     @cached_property
@@ -101,7 +106,8 @@ class Step:
         return on_hosts
 
     @cached_property
-    def _ever_down(self) -> Indices:
+    def ever_down(self) -> Indices:
+        """The ports whose links have gone down or trained."""
         return which(self.down_log.disturbed_at > -np.inf)
 
     def awaits_jobs(self, since: float) -> bool:

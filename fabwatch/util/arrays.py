@@ -86,6 +86,11 @@ def within(rows: Indices, block: slice) -> Indices:
     return own
 
 
+def without(values: Indices, others: Indices) -> Indices:
+    """Return the values that are not among the others, in their order."""
+    return values[~is_in(values, np.sort(others))] if others.size else values
+
+
 def grown(values: NDArray[Any], size: int, fill: float) -> NDArray[Any]:
     if len(values) >= size:
         return values

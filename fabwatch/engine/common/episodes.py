@@ -1,17 +1,22 @@
 """Adds up a fault that comes and goes, and keeps it reported between its episodes."""
 
+import heapq
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.port_arrays import column
-from fabwatch.engine.common.port_rows import PortLog
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.common.port_rows import sync_records
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import DAY, HOUR, MINUTE, duration_text, rounded
 
 _BRIEF = 2 * MINUTE  # Episodes begin at least this far apart, so that one flicker counts once.
@@ -43,132 +48,145 @@ class Recurrence(NamedTuple):
         return {"episodes": self.episodes, "episode_hours": hours}
 
 
-class Episodes(PortLog):
-    """The recent episodes of one fault, a row for each. Healthy ports have no rows.
+@dataclass(slots=True)
+class Episode:
+    port: int = 0
+    began: float = math.nan  # The start of its first sample.
+    last: float = math.nan  # The end of its latest.
+    span: float = 0.0
+    total: float = 0.0
+    peak: float = -math.inf
+    ongoing: bool = True
+
+    def is_brief_at(self, time: float) -> bool:
+        margin = self.span + MINUTE
+        is_near = self.began - margin < time < self.last + margin
+        return is_near and self.last - self.began <= 2 * margin
+
+
+class Episodes(Part):
+    """The recent episodes of one fault. Healthy ports have none, so they are plain objects.
 
     A port is `recurring` once it has enough episodes in one of the windows. A long episode counts
     as several.
     """
 
-    began = column(np.float64, np.nan)  # The start of its first sample.
-    last = column(np.float64, np.nan)  # The end of its latest.
-    span = column(np.float32, 0)
-    total = column(np.float32, 0)
-    peak = column(np.float32, -np.inf)
-    ongoing = column(np.bool_, True)
-
     def __init__(self, windows: Callable[[Rules], Sequence[EpisodeWindow]]) -> None:
         """`windows` picks them from a link's rules."""
-        super().__init__()
         self._windows = windows
+        self.by_port: dict[int, list[Episode]] = {}  # The oldest first.
+        self.ongoing: set[int] = set()  # The ports whose latest episode has not ended.
         self.recurring: dict[int, Recurrence] = {}
+        # A heap of when to look for each port's old episodes, and the rules that it follows from.
+        self._due: list[tuple[float, int]] = []
+        self._rules: LinkRules | None = None
 
     def memory(self, rules: Rules) -> float:
         """Return for how long a link with these rules keeps an episode."""
         return max((window.within for window in self._windows(rules)), default=0)
 
+    @cached_property
+    def peaks(self) -> tuple[Indices, Doubles]:
+        """Every episode's port, in ascending order, and its peak."""
+        every = [x for _, own in sorted(self.by_port.items()) for x in own]
+        return np.array([x.port for x in every], np.intp), np.array([x.peak for x in every])
+
     def sync_state(self, codec: StateCodec) -> None:
-        super().sync_state(codec)
+        every = sync_records(codec, Episode, [x for own in self.by_port.values() for x in own])
         self.recurring = codec.value("recurring", dict[int, Recurrence], self.recurring)
+        if codec.loading:
+            self.by_port, self._rules = {}, None
+            for each in every:
+                self.by_port.setdefault(each.port, []).append(each)
+            self.ongoing = {each.port for each in every if each.ongoing}
+
+    def erase(self, ports: Indices) -> None:
+        self.forget(ports)
 
     def forget(self, ports: Indices) -> None:
-        super().forget(ports)
-        if ports.size and self.recurring:
-            for port in self.recurring.keys() & ports.tolist():
-                del self.recurring[port]
+        for port in ports.tolist() if self.by_port or self.recurring else ():
+            self.keep(port, [])
+            self.recurring.pop(port, None)
+
+    def keep(self, port: int, episodes: list[Episode]) -> None:
+        """Drop all of a port's episodes but these."""
+        if len(episodes) == len(self.by_port.get(port, ())):
+            return
+        vars(self).pop("peaks", None)
+        if episodes:
+            self.by_port[port] = episodes
+        else:
+            self.by_port.pop(port, None)
+        if not (episodes and episodes[-1].ongoing):
+            self.ongoing.discard(port)
 
     def expire(self, rules: LinkRules, now: float, renewed: Indices) -> None:
         """Drop what is too old, and all of the `renewed` ports. Call this in every step."""
-        self.forget(renewed)
-        if self.size and anywhere(old := self.last < now - rules.each(self.memory, self.port)):
-            self.drop(old)
+        if renewed.size:
+            self.forget(renewed)
+        if rules is not self._rules:
+            self._rules, self._due = rules, [(-math.inf, port) for port in sorted(self.by_port)]
+        while self._due and self._due[0][0] < now:
+            _, port = heapq.heappop(self._due)
+            memory = self.memory(rules.of(port))
+            self.keep(
+                port, own := [x for x in self.by_port.get(port, ()) if x.last + memory >= now]
+            )
+            if own:
+                heapq.heappush(self._due, (own[0].last + memory, port))
         if self.recurring:
             self.recurring = {port: x for port, x in self.recurring.items() if now < x.until}
 
-    def end(self, is_over: Callable[[Indices], Bools]) -> None:
+    def end(self, is_over: Callable[[int], object]) -> None:
         """End the episodes of the ports that are seen to be well again."""
-        if anywhere(self.ongoing):
-            rows = which(self.ongoing)
-            self.ongoing[rows] = ~is_over(self.port[rows])
+        for port in list(filter(is_over, self.ongoing)) if self.ongoing else ():
+            self.ongoing.remove(port)
+            self.by_port[port][-1].ongoing = False
 
     def excuse(self, disturbed_at: Doubles) -> None:
         """Drop the brief episodes that came just as their link went down or trained."""
-        if self.size:
-            at, margin = disturbed_at[self.port], self.span + MINUTE
-            near = (self.began - margin < at) & (at < self.last + margin)
-            self.drop(near & (self.last - self.began <= 2 * margin))
+        for port, own in list(self.by_port.items()) if self.by_port else ():
+            if (at := disturbed_at.item(port)) > -math.inf:
+                self.keep(port, [x for x in own if not x.is_brief_at(at)])
 
     def add(
-        self,
-        rules: LinkRules,
-        ports: Indices,
-        at: Doubles,
-        span: Floats,
-        sizes: Floats,
-        warned: Bools | bool = False,
+        self, rules: LinkRules, port: int, at: float, span: float, size: float, warned: bool = False
     ) -> None:
-        """Record a faulty sample of each of these ports, which are in ascending order.
+        """Record a faulty sample.
 
         For a port that is `warned` of anyway, a prompt second one is enough: its alert would flap.
         """
-        for own, chosen in rules.split(ports) if ports.size else ():
-            if windows := self._windows(own):
-                some = np.broadcast_to(warned, len(ports))[chosen]
-                self._add(windows, ports[chosen], at[chosen], span[chosen], sizes[chosen], some)
+        if not (windows := self._windows(rules.of(port))):
+            return
+        if not (own := self.by_port.setdefault(port, [])):
+            heapq.heappush(self._due, (-math.inf, port))
+        if not own or (not own[-1].ongoing and at - span - own[-1].began >= _BRIEF):
+            own.append(Episode(port, at - span))
+        latest = own[-1]
+        latest.last, latest.span, latest.ongoing = at, span, True
+        latest.total, latest.peak = latest.total + size, max(latest.peak, size)
+        self.ongoing.add(port)
+        vars(self).pop("peaks", None)
+        if known := self.recurring.get(port):
+            self.recurring[port] = _recurrence([x for x in own if x.last >= known.since])
+        elif len(own) > 1 and (within := _recurs_within(windows, own, warned)):
+            self.recurring[port] = _recurrence([x for x in own if x.last >= at - within])
 
-    def _add(
-        self,
-        windows: Sequence[EpisodeWindow],
-        ports: Indices,
-        at: Doubles,
-        span: Floats,
-        sizes: Floats,
-        warned: Bools,
-    ) -> None:
-        rows = which(np.isin(self.port, ports))
-        latest = np.full(len(ports), -1)
-        np.maximum.at(latest, ports.searchsorted(self.port[rows]), rows)
-        new = latest < 0
-        old = latest[~new]
-        new[~new] = ~self.ongoing[old] & ((at - span)[~new] - self.began[old] >= _BRIEF)
-        latest[new] = added = self.size + np.arange(np.count_nonzero(new))
-        self.append(ports[new], began=(at - span)[new])
-        self.last[latest], self.span[latest], self.ongoing[latest] = at, span, True
-        self.total[latest] += sizes
-        self.peak[latest] = np.maximum(self.peak[latest], sizes)
-        if len(rows) + len(added) > len(ports) or self.recurring:
-            self._judge(windows, ports, at, np.concatenate([rows, added]), warned)
 
-    def _judge(
-        self,
-        windows: Sequence[EpisodeWindow],
-        ports: Indices,
-        at: Doubles,
-        rows: Indices,
-        warned: Bools,
-    ) -> None:
-        owner = ports.searchsorted(self.port[rows])
-        age = at[owner] - self.last[rows]
+def _recurs_within(windows: Sequence[EpisodeWindow], own: list[Episode], warned: bool) -> float:
+    """Return the shortest window that has enough of a port's episodes, or 0."""
+    at = own[-1].last
+    for window in sorted(windows, key=lambda window: window.within):
         # Its first and last samples may have caught only a moment of it.
-        lasted = np.maximum(self.last[rows] - self.began[rows] - 2 * self.span[rows], 0)
-        within = np.zeros(len(ports))  # The shortest window that has enough.
-        for window in sorted(windows, key=lambda window: -window.within):
-            weight = np.minimum(1 + lasted // _BRIEF, window.episodes / _MIN_EPISODES)
-            score = np.bincount(owner, np.maximum(weight, 1) * (age <= window.within))
-            within[score >= window.episodes - 1e-6] = window.within
-        relapsed = warned & (np.bincount(owner, age <= _RELAPSE) > 1)
-        within[relapsed & (within == 0)] = _RELAPSE
-        known = np.isin(ports, list(self.recurring))
-        for index in which(known | (within > 0)).tolist():
-            port = ports.item(index)
-            own = rows[owner == index]
-            oldest = self.recurring[port].since if known[index] else at[index] - within[index]
-            self.recurring[port] = self._recurrence(own[self.last[own] >= oldest])
+        lasted = [x.last - x.began - 2 * x.span for x in own if at - x.last <= window.within]
+        most = window.episodes / _MIN_EPISODES
+        if sum(max(min(1 + x // _BRIEF, most), 1) for x in lasted) >= window.episodes - 1e-6:
+            return window.within
+    return _RELAPSE if warned and at - own[-2].last <= _RELAPSE else 0
 
-    def _recurrence(self, rows: Indices) -> Recurrence:
-        began, last = self.began[rows], self.last[rows]
-        gap = (began[1:] - last[:-1] + self.span[rows[1:]]).max(initial=0)
-        quiet = max(_MIN_QUIET, min(_QUIET_GAPS * gap, max(DAY, 2 * gap)))
-        total, peak = float(self.total[rows].sum()), float(self.peak[rows].max())
-        end = last.item(-1)
-        return Recurrence(began.item(0), end, len(rows), total, peak, end + float(quiet))
+
+def _recurrence(own: list[Episode]) -> Recurrence:
+    gap = max([0, *[y.began - x.last + y.span for x, y in pairwise(own)]])
+    quiet = max(_MIN_QUIET, min(_QUIET_GAPS * gap, max(DAY, 2 * gap)))
+    total, peak, end = sum([x.total for x in own]), max([x.peak for x in own]), own[-1].last
+    return Recurrence(own[0].began, end, len(own), total, peak, end + quiet)

@@ -9,6 +9,7 @@ from fabwatch.model.finding import Finding
 from fabwatch.model.state_codec import StateCodec
 
 _Result = TypeVar("_Result")
+_Step = TypeVar("_Step")
 
 
 class Failure(NamedTuple):
@@ -45,9 +46,11 @@ class StageFailures(Part):
         self.current.pop(part, None)
         return result
 
-    def detect(self, now: float, name: str, call: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    def detect(
+        self, now: float, name: str, update: Callable[[_Step], Iterable[Finding]], step: _Step
+    ) -> list[Finding]:
         """Run a detector. If it raises, repeat its last findings: nothing says they ended."""
-        if (found := self.run(now, name, lambda: list(call()))) is None:
+        if (found := self.run(now, name, lambda: list(update(step)))) is None:
             found = self.repeat(name)
         self._findings[name] = found
         return found

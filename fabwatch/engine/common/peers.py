@@ -5,9 +5,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fabwatch.model.topology import Tier
-from fabwatch.model.wiring import Wiring
+from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bytes, Floats, Indices, which
 
 CLASSES = 16 * len(Tier)
@@ -18,6 +19,7 @@ _WIDESPREAD = ((0.15, 3), (0.25, 2), (0.4, 1))
 _LINKS = 3  # However small the class is.
 _MAX_SAMPLED = 4096
 _CLASSES = WeakKeyDictionary[Wiring, Bytes]()
+_NAMES = WeakKeyDictionary[Wiring, NDArray[np.int32]]()
 
 
 class Usual(NamedTuple):
@@ -40,6 +42,17 @@ def peer_classes(wiring: Wiring) -> Bytes:
     return classes
 
 
+def port_names(wiring: Wiring) -> NDArray[np.int32]:
+    """Number the ports that may be adapters by name. Those of one name are taken to be a rail."""
+    if (names := _NAMES.get(wiring)) is None:
+        numbers: dict[str, int] = {}
+        ports = which(wiring.on_host | (wiring.peer == NO_PEER)).tolist()
+        names = np.zeros(len(wiring), np.int32)
+        names[ports] = [numbers.setdefault(wiring.ports[x].port, len(numbers)) for x in ports]
+        _NAMES[wiring] = names
+    return names
+
+
 def by_class(wiring: Wiring, ports: Indices, fewest: int) -> Iterator[tuple[int, Indices]]:
     """Yield each class that has enough of these ports, and its ports. A large one is sampled."""
     classes = peer_classes(wiring)[ports]
@@ -52,9 +65,17 @@ def sampled(ports: Indices) -> Indices:
     return ports[:: len(ports) // _MAX_SAMPLED | 1]
 
 
+def are_too_few(some: int, peers: int) -> bool:
+    """Whether 0 is usual among peers if only `some` of them have more."""
+    return some <= peers // 2 and (some < _LINKS or some <= peers * _WIDESPREAD[0][0])
+
+
 def usual_among(wiring: Wiring, ports: Indices, values: Floats) -> Usual:
     """Return what is usual among peers, given a value for each of them."""
-    order, count = values.argsort(), len(values)
+    count = len(values)
+    if are_too_few(int(np.count_nonzero(values)), count):
+        return Usual()
+    order = values.argsort()
     median = values.item(order[(count - 1) // 2])
     for share, nodes in _WIDESPREAD:
         top = order[-max(_LINKS, int(count * share) + 1) :]

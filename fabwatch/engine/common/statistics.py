@@ -1,6 +1,7 @@
 """The small statistics that detectors share."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,18 @@ from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.model.estimate import Range
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, has_nan, largest, which
+from fabwatch.model.state_codec import StateCodec
+from fabwatch.util.arrays import (
+    Bools,
+    Doubles,
+    Floats,
+    Indices,
+    anywhere,
+    has_nan,
+    smallest,
+    union,
+    which,
+)
 
 _EXACT_BELOW = 1000
 
@@ -37,11 +49,10 @@ def theil_sen(times: Doubles, values: Doubles) -> Range:
 def smooth(average: Floats, sample: Floats, span: Floats | np.float32, seconds: float) -> None:
     """Move an exponential average, in place. A NaN sample leaves it alone."""
     step = average - sample
-    step *= np.expm1(span * np.float32(-1 / seconds))
+    step *= np.expm1(span * (-1 / seconds))
     if has_nan(step):
-        unknown = which(np.isnan(step))
-        step[unknown] = 0
-        starting = unknown[np.isnan(average[unknown])]
+        np.putmask(step, np.isnan(step), 0)
+        starting = which(np.isnan(average) & ~np.isnan(sample))
         average[starting] = sample[starting]
     average += step
 
@@ -83,31 +94,54 @@ class Persistence(PortArrays):
         self._needed = hold, samples, clear_hold
         return self
 
+    @cached_property
+    def held(self) -> Indices:
+        """The ports that have credit."""
+        return which(self.credit > 0)
+
+    @property
+    def active_ports(self) -> Indices:
+        held = self.held
+        return held[self.active[held]] if held.size else held
+
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        vars(self).pop("held", None)
+
+    def forget(self, ports: Indices) -> None:
+        if ports.size:
+            super().forget(ports)
+            vars(self).pop("held", None)
+
     def update(
         self,
-        holds: Bools,
+        holds: Indices,
         judged: Bools,
         span: Floats | float,
         at: Doubles | float,
         clears: Callable[[Indices], Bools] | None = None,
         is_final: bool = False,
     ) -> None:
-        """Add credit where the condition `holds`, and remove it from the other `judged` ports.
+        """Add credit at the ports that it `holds` for, and take it from the other `judged` ones.
 
         An active port loses credit only where `clears` is true, which gives hysteresis.
         If the sample `is_final`, it decides alone.
         """
-        self.fit(len(holds))
-        if not anywhere(holds) and largest(self.credit) <= 0:
+        self.fit(len(judged))
+        if not (held := self.held).size and not holds.size:
             return
-        ports = which(self.credit != holds)  # The others have no credit to lose, or none to gain.
-        if not ports.size:
+        if held.tobytes() == holds.tobytes() and smallest(self.credit[held]) >= 1:
             return
-        fails = judged[ports]
-        if clears:
-            fails = np.where(self.active[ports], clears(ports), fails)
-        ports = ports[holds[ports] | fails]
-        rising, credit, active = holds[ports], self.credit[ports], self.active[ports]
+        every = union(held, holds)
+        rising = np.zeros(len(every), np.bool_)
+        rising[every.searchsorted(holds)] = True
+        fails, active = judged[every], self.active[every]
+        if clears and anywhere(active):
+            fails = np.where(active, clears(every), fails)
+        if not (some := which(rising | fails)).size:
+            return
+        ports, rising, active = every[some], rising[some], active[some]
+        credit = self.credit[ports]
         seconds = span[ports] if isinstance(span, np.ndarray) else np.float32(span)
         hold, samples, clear_hold = (
             x[ports] if isinstance(x, np.ndarray) else x for x in self._needed
@@ -122,6 +156,9 @@ class Persistence(PortArrays):
         credit[credit < 1e-5] = 0
         self.credit[ports] = credit
         self.active[ports] = np.where(active, credit > 0, credit > 0.999)
+        self.held = every[self.credit[every] > 0]
 
     def force(self, ports: Indices) -> None:
-        self.credit[ports], self.active[ports] = 1, True
+        if ports.size:
+            self.credit[ports], self.active[ports] = 1, True
+            self.held = union(self.held, np.sort(ports))

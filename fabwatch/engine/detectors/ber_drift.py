@@ -44,7 +44,7 @@ class BerDriftDetector(Detector):
         self._histograms.update(step)
         found = {
             link: self._finding(step, link, drift)
-            for link, drift in {int(step.wiring.link_of[x.port]): x for x in drifts}.items()
+            for link, drift in {step.wiring.link_of.item(x.port): x for x in drifts}.items()
         }
         for link, finding in self._histograms.findings(step).items():
             if link not in found or found[link].severity is Severity.INFO:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import add_where, theil_sen
+from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.estimate import Range
 from fabwatch.model.rules.by_link import LinkRules
@@ -50,9 +51,8 @@ class Baseline(PortArrays):
         super().__init__()
         self._aged_at: float | None = None
 
-    @property
-    def learning(self) -> Bools:
-        return self.filled < _BUCKETS
+    def is_learnt(self, ports: Indices) -> Bools:
+        return self.filled[ports] >= _BUCKETS
 
     def is_floored(self, rules: LinkRules, ports: Indices | int) -> Bools:
         own = rules.of(ports) if isinstance(ports, int) else rules.at(ports)
@@ -60,7 +60,8 @@ class Baseline(PortArrays):
 
     def allow_for_retraining(self, rise: Floats) -> None:
         """Until a retrained link has its new level, take half of the largest shift off its rise."""
-        if (ports := which((self.filled < _MIN_BUCKETS) & (self.ceiling < np.inf))).size:
+        if anywhere(new := self.filled < _MIN_BUCKETS):
+            ports = which(new & (self.ceiling < np.inf))
             rise[ports] -= (self.ceiling[ports] - self.level[ports]) / 2
 
     def sync_state(self, codec: StateCodec) -> None:
@@ -68,14 +69,16 @@ class Baseline(PortArrays):
         self._aged_at = codec.value("aged_at", float | None, self._aged_at)
 
     def learn(self, rules: LinkRules, usable: Bools, sample: ErrorSample, celsius: Floats) -> None:
-        learning = usable & self.learning
-        if not anywhere(learning):
+        if not anywhere(learning := usable & (self.filled < _BUCKETS)):
             return
-        self._pool(learning, sample)
-        add_where(self.seconds, sample.span, learning)
-        period = rules.every.ber_drift.baseline_period
-        due = (self.filled + np.float32(0.99)) * np.float32(period / _BUCKETS)
-        ports = which(learning & (self.seconds >= due))
+        # At first that is every port, and later only the few that have retrained.
+        rows = (
+            which(learning) if 8 * np.count_nonzero(learning) < self.size else slice(0, self.size)
+        )
+        self._pool(rows, learning[rows], sample)
+        period = rules.at(rows).ber_drift.baseline_period
+        due = (self.filled[rows] + np.float32(0.99)) * np.float32(period / _BUCKETS)
+        ports = ports_at(rows, which(learning[rows] & (self.seconds[rows] >= due)))
         if not ports.size:
             return
         floor = rules.at(ports).ber_drift.floor
@@ -94,7 +97,7 @@ class Baseline(PortArrays):
                 median[dips] = self._between_spells(rule, ports[dips], upper[dips], median[dips])
             self.level[ports] = np.clip(median, self.lowest[ports], self.ceiling[ports])
             self.celsius[ports] = celsius[ports]
-            done = ports[~self.learning[ports]]
+            done = ports[self.is_learnt(ports)]
             highest = self.level[done] + rules.at(done).ber_drift.retrain_decades
             self.ceiling[done] = np.minimum(self.ceiling[done], highest)
 
@@ -112,21 +115,25 @@ class Baseline(PortArrays):
         dips = low[:, 0] + (low[:, 1:] & ~low[:, :-1]).sum(axis=1)
         return np.where(dips > 1, np.where(low, buckets, -np.inf).max(axis=1), median)
 
-    def _pool(self, learning: Bools, sample: ErrorSample) -> None:
+    def _pool(self, rows: Selection, learning: Bools, sample: ErrorSample) -> None:
         """Add a sample to its bucket, by their geometric mean if their ratios are far apart.
 
         Otherwise a BER that is up for part of the time would become the baseline.
         """
-        change = sample.errors / np.maximum(self.errors, 1) * (self.bits / sample.bits)
-        ports = which(learning & ((change > _FAR_APART) | (change < 1 / _FAR_APART)))
-        ports = ports[self.errors[ports] >= _MANY_ERRORS]
-        errors, bits, added = self.errors[ports], self.bits[ports], sample.bits[ports]
-        add_where(self.errors, sample.errors, learning)
-        add_where(self.bits, sample.bits, learning)
-        if ports.size:
-            expected, counted = errors * (added / bits), sample.errors[ports]
+        errors, bits, seconds = self.errors[rows], self.bits[rows], self.seconds[rows]
+        counts, added = sample.errors[rows], sample.bits[rows]
+        change = counts / np.maximum(errors, 1) * (bits / added)
+        is_apart = (change > _FAR_APART) | (change < 1 / _FAR_APART)
+        apart = which(learning & is_apart & (errors >= _MANY_ERRORS))
+        before = errors[apart], bits[apart], added[apart], counts[apart]
+        for total, values in ((errors, counts), (bits, added), (seconds, sample.span[rows])):
+            add_where(total, values, learning)
+        self.errors[rows], self.bits[rows], self.seconds[rows] = errors, bits, seconds
+        if apart.size:
+            (errors, bits, added, counted), ports = before, ports_at(rows, apart)
+            expected = errors * (added / bits)
             # No errors, where there should be many, is a dropout and changes nothing.
-            factor = np.where(counted > 0, change[ports], 1) ** (added / (bits + added))
+            factor = np.where(counted > 0, change[apart], 1) ** (added / (bits + added))
             sure = np.maximum(expected, counted) >= _MANY_ERRORS
             self.errors[ports[sure]] = ((errors + expected) * factor)[sure]
 
@@ -136,17 +143,18 @@ class Baseline(PortArrays):
         A `healthy` level may fall only a little, or a return to it would look like drift.
         """
         if ports.size:
-            first = ports[healthy & ~self.learning[ports] & (self.lowest[ports] == -np.inf)]
+            first = ports[healthy & self.is_learnt(ports) & (self.lowest[ports] == -np.inf)]
             self.lowest[first] = self.level[first] - rules.at(first).ber_drift.clear_decades / 2
             self.buckets[ports] = np.nan
             self.filled[ports] = self.seconds[ports] = self.errors[ports] = self.bits[ports] = 0
 
-    def age(self, rule: BerDriftRule, now: float, rise: Floats, suspect: Bools) -> None:
+    def age(self, rule: BerDriftRule, now: float, rise: Floats, suspects: Indices) -> None:
         if self._aged_at is None:
             self._aged_at = now
         if now - self._aged_at >= HOUR:
             max_change = rule.ageing_decades_per_day * min(now - self._aged_at, DAY) / DAY
-            moved = np.where(suspect, 0, np.clip(np.nan_to_num(rise), -max_change, max_change))
+            moved = np.clip(np.nan_to_num(rise), -max_change, max_change)
+            moved[suspects] = 0
             self.level = np.maximum(self.level + moved, np.log10(rule.floor))
             self.ceiling += moved
             self.lowest += moved

@@ -1,13 +1,14 @@
 """Judges each receiver's samples of raw BER against its baseline."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.common.episodes import Episodes, Recurrence
-from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.common.statistics import Persistence, copy_where, poisson_lower, smooth
+from fabwatch.engine.common.port_arrays import Part, PortArrays, column
+from fabwatch.engine.common.statistics import Persistence, poisson_lower, smooth
 from fabwatch.engine.detectors.ber_model import Baseline, Trend
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
@@ -15,7 +16,7 @@ from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.rules.links import BerDriftRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, has_nan, which
+from fabwatch.util.arrays import NO_PORTS, Bools, Floats, Indices, anywhere, union, which, without
 from fabwatch.util.units import DAY, MINUTE
 
 _SMOOTHING = 2 * MINUTE
@@ -54,15 +55,17 @@ class Receivers(PortArrays):
         self.episodes = Episodes(lambda x: x.ber_drift.recurs)  # Their sizes are levels.
         # The large ones, while few other ports have any.
         self._rare = Episodes(lambda x: x.ber_drift.rare_recurs)
+        self._jumping = NO_PORTS  # The ports that may have `jumps`.
         self.trends: dict[int, Trend] = {}
         self.fleet_rise = 0.0  # While BER rises all over, the rise that a tenth have reached.
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
+        self._jumping = which(self.jumps > 0)
         self.trends = codec.value("trends", dict[int, Trend], self.trends)
         self.fleet_rise = codec.value("fleet_rise", float, self.fleet_rise)
 
-    def parts(self) -> dict[str, PortArrays]:
+    def parts(self) -> dict[str, Part]:
         return {
             "baseline": self.baseline,
             "risen": self.risen,
@@ -78,16 +81,17 @@ class Receivers(PortArrays):
 
     def update(self, step: Step, sample: ErrorSample | None) -> None:
         for part in (self, self.baseline, self.risen, self.noticed, self._improved):
-            part.fit(len(step.wiring))
+            part.fit(step.readings.size)
             part.forget(step.relearnt)
-        for part in (self, self.risen, self.noticed):
-            part.forget(step.renewed)
-        self.calm_at[step.renewed] = step.now
+        if step.renewed.size:
+            for part in (self, self.risen, self.noticed):
+                part.forget(step.renewed)
+            self.calm_at[step.renewed] = step.now
         for episodes in (self.episodes, self._rare):
             episodes.expire(step.rules, step.now, step.renewed)
         if (retrained := step.down_log.retrained).size:
-            calm = retrained[~(self.risen.active | self.noticed.active)[retrained]]
-            calm = calm[~np.isin(calm, list(self.recurring))]
+            calm = retrained[~(self.risen.active[retrained] | self.noticed.active[retrained])]
+            calm = without(calm, np.array(list(self.recurring), np.intp))
             self.baseline.relearn(step.rules, calm, self._was_healthy(step, calm))
         if sample:
             self._add_sample(step, sample)
@@ -96,7 +100,10 @@ class Receivers(PortArrays):
 
     def drifts(self, step: Step) -> Iterator[Drift]:
         recurring, lane = self.recurring, self._lane
-        for port in {*which(self.risen.active | self.noticed.active).tolist(), *recurring}:
+        for port in {
+            *union(self.risen.active_ports, self.noticed.active_ports).tolist(),
+            *recurring,
+        }:
             warns, baseline = bool(self.risen.active[port]), self.baseline.level.item(port)
             recurs, rule = recurring.get(port), step.rules.of(port).ber_drift
             if recurs and not (warns and self.rise[port] >= rule.rise_decades):
@@ -113,15 +120,20 @@ class Receivers(PortArrays):
         self.risen.needs(rule.hold, rule.samples, rule.clear_hold)
         self.noticed.needs(rule.baseline_period, _SPARSE_SAMPLES, rule.clear_hold)
         self._improved.needs(rule.relearn_after, _SPARSE_SAMPLES, rule.clear_hold)
-        level = np.log10((sample.errors + np.float32(0.5)) / sample.bits)
+        level = sample.errors + 0.5
+        level /= sample.bits
+        np.log10(level, out=level)
         # The gain that fills a counter is only a lower bound, so it says nothing unless it is high.
         if (filled := self._just_filled(step, sample)).size:
             steady[filled] &= (level - self.baseline.level > rule.clear_decades)[filled]
-        level[~steady] = np.nan
+        level[unsteady := which(~steady)] = np.nan
         excess = level - self.baseline.level.astype(np.float32)
-        copy_where(self.excess, excess, steady)
+        low = which(excess < -rule.rise_decades)
+        excess[unsteady] = self.excess[unsteady]
+        self.excess = excess
         celsius = step.readings.latest("temperature_celsius")
-        rise = excess - self._ambient_rise(step, celsius)
+        rise = self._over_ambient(step, celsius)
+        rise[unsteady] = np.nan
         self.baseline.allow_for_retraining(rise)
         judged = ~np.isnan(rise)
 
@@ -137,29 +149,34 @@ class Receivers(PortArrays):
         smooth(self.rise, np.maximum(rise, -1), sample.span, _SMOOTHING)
         if filled.size:
             self._judge_filled(step, filled, rise, sample, earlier)
-        calm = steady & ~((self.rise > rule.clear_decades / 2) | self.risen.active)
-        copy_where(self.calm_at, sample.at, calm)
+        raised = union(which(self.rise > rule.clear_decades / 2), self.risen.active_ports)
+        restless = np.concatenate((unsteady, raised))
+        calm_at = self.calm_at[restless]
+        self.calm_at[:] = sample.at
+        self.calm_at[restless] = calm_at
 
-        self._judge(rule, rise, judged, sample)
+        self._judge(step.rules, rise, judged, sample)
         self._add_episodes(step, high, rise, level, sample)
-        is_low = excess < -rule.rise_decades
-        self._improved.update(is_low, judged, sample.span, sample.at)
-        if (better := which(self._improved.active)).size:
+        self._improved.update(low, judged, sample.span, sample.at)
+        if (better := self._improved.active_ports).size:
             # A return to a healthy level is no drift, so that level stays the baseline for longer.
             lasting = sample.at[better] - self._improved.since[better] >= _LASTING
-            adopted = (lasting | ~self._was_healthy(step, better)) & is_low[better]
-            self._improved.forget(better[adopted])
-            self.baseline.forget(better[adopted])
-        suspect = self.risen.credit > 0
-        self.baseline.learn(step.rules, steady & ~suspect, sample, celsius)
-        self.baseline.age(rule, step.now, self.rise, suspect | self.noticed.active)
+            adopted = np.intersect1d(better[lasting | ~self._was_healthy(step, better)], low)
+            self._improved.forget(adopted)
+            self.baseline.forget(adopted)
+        usable = steady.copy()
+        usable[self.risen.held] = False
+        self.baseline.learn(step.rules, usable, sample, celsius)
+        self.baseline.age(
+            rule, step.now, self.rise, union(self.risen.held, self.noticed.active_ports)
+        )
         self._adopt_first_levels(step.rules, level, sample)
-        self._update_trends(rule, steady, level, sample)
+        self._update_trends(step, union(raised, self.risen.active_ports), level, sample)
 
     def _just_filled(self, step: Step, sample: ErrorSample) -> Indices:
         counter = step.readings.sampled(self._counter)
         if not (counter and anywhere(counter.saturated)):
-            return np.zeros(0, np.intp)
+            return NO_PORTS
         return which(counter.saturated & (sample.errors == counter.delta))
 
     def _judge_filled(
@@ -172,9 +189,9 @@ class Receivers(PortArrays):
         for port, level in zip(ports.tolist(), earlier.tolist(), strict=True):
             rule, episodes = step.rules.of(port).ber_drift, self.episodes
             at, span, spacing = sample.at[port], sample.span[port], step.readings.spacing[port]
-            recent = (episodes.port == port) & (episodes.last > at - span - rule.clear_hold)
+            own = episodes.by_port.get(port, ())
             rising = self.risen.since[port] if self.risen.credit[port] else np.inf
-            since = episodes.began[recent].min(initial=rising)
+            since = min([rising, *(x.began for x in own if x.last > at - span - rule.clear_hold)])
             is_second = since < at - span and rise[port] > rule.clear_decades
             if is_second:
                 self.level[port] = np.fmax(self.level[port], level)
@@ -195,44 +212,56 @@ class Receivers(PortArrays):
         healthy: Bools = self.baseline.level[ports] + rule.rise_decades < limit
         return healthy
 
-    def _judge(self, rule: BerDriftRule, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
-        risen, noticed = rise >= rule.rise_decades, rise >= rule.notice_decades
-        noticed &= ~self.baseline.learning
-        for persistence, holds in ((self.risen, risen), (self.noticed, noticed)):
-            persistence.update(
-                holds, judged, sample.span, sample.at, lambda x: (rise < rule.clear_decades)[x]
+    def _judge(self, rules: LinkRules, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
+        rule = rules.every.ber_drift
+        least = np.minimum(np.minimum(rule.rise_decades, rule.notice_decades), rule.jump_decades)
+        ports = union(which(rise >= least), self._jumping)
+        if not (ports.size or self.risen.held.size or self.noticed.held.size):
+            return
+        own, here = rise[ports], rules.at(ports).ber_drift
+        noticed = ports[(own >= here.notice_decades) & self.baseline.is_learnt(ports)]
+        for each, holds in ((self.risen, ports[own >= here.rise_decades]), (self.noticed, noticed)):
+            each.update(
+                holds,
+                judged,
+                sample.span,
+                sample.at,
+                lambda x: rise[x] < rules.at(x).ber_drift.clear_decades,
             )
-        jumped = rise >= rule.jump_decades
-        if (ports := which(jumped | (self.jumps > 0))).size:
-            counted = (self.jumps[ports] + 1) * jumped[ports]
-            self.jumps[ports] = np.where(judged[ports], counted, self.jumps[ports])
-            self.risen.force(ports[(self.jumps >= rule.samples)[ports]])
+        if anywhere(jumped := own >= here.jump_decades) or self._jumping.size:
+            jumps = self.jumps[ports]
+            self.jumps[ports] = jumps = np.where(judged[ports], (jumps + 1) * jumped, jumps)
+            self._jumping = ports[jumps > 0]
+            self.risen.force(ports[(jumps >= here.samples) & (self.risen.credit[ports] < 1)])
 
     def _add_episodes(
         self, step: Step, high: Indices, rise: Floats, level: Floats, sample: ErrorSample
     ) -> None:
-        rule = step.rules.every.ber_drift
-        # A sample far below the baseline is a dropout, which does not show that all is well.
-        for episodes in (self.episodes, self._rare):
-            episodes.end(lambda x: (rise < rule.clear_decades)[x] & (self.excess[x] > -2))
-        if high.size and (ports := high[(rise >= rule.rise_decades)[high]]).size:
-            at, span = sample.at[ports], sample.span[ports]
-            lasts = at - self.risen.since[ports] >= np.maximum(MINUTE, 1.5 * span)
-            is_spike = (rise >= rule.spike_decades)[ports] & (sample.errors[ports] >= _SPIKE_ERRORS)
-            up = lasts | is_spike
-            ports = ports[up]
-            self.episodes.add(
-                step.rules, ports, at[up], span[up], level[ports], self.risen.active[ports]
-            )
-            large = ports[(rise >= rule.jump_decades)[ports]]
-            if large.size and self._are_episodes_rare(rule):
-                self._rare.add(
-                    step.rules, large, sample.at[large], sample.span[large], level[large]
-                )
+        rules, large = step.rules, []
+
+        def is_well(port: int) -> bool:
+            """A sample far below the baseline is a dropout, which does not show that."""
+            is_low = rise.item(port) < rules.of(port).ber_drift.clear_decades
+            return is_low and self.excess.item(port) > -2
+
+        self.episodes.end(is_well)
+        self._rare.end(is_well)
+        for port in high[rise[high] >= rules.at(high).ber_drift.rise_decades].tolist():
+            rule, own = rules.of(port).ber_drift, rise.item(port)
+            at, span = sample.at.item(port), sample.span.item(port)
+            lasts = at - self.risen.since.item(port) >= max(MINUTE, 1.5 * span)
+            if lasts or (own >= rule.spike_decades and sample.errors.item(port) >= _SPIKE_ERRORS):
+                episode = port, at, span, level.item(port)
+                self.episodes.add(rules, *episode, self.risen.active.item(port))
+                if own >= rule.jump_decades:
+                    large.append(episode)
+        if large and self._are_episodes_rare(rules.every.ber_drift):
+            for episode in large:
+                self._rare.add(rules, *episode)
 
     def _are_episodes_rare(self, rule: BerDriftRule) -> bool:
-        watched = int(np.count_nonzero(~np.isnan(self.baseline.level)))
-        others = len({*self.episodes.port.tolist()} - self.recurring.keys()) - 1
+        watched = self.size - int(np.count_nonzero(np.isnan(self.baseline.level)))
+        others = len(self.episodes.by_port.keys() - self.recurring.keys()) - 1
         return watched >= rule.fleet_ports and others <= rule.rare_share * watched
 
     def _adopt_first_levels(self, rules: LinkRules, level: Floats, sample: ErrorSample) -> None:
@@ -240,33 +269,37 @@ class Receivers(PortArrays):
 
         Some devices give 0 until they have measured a BER.
         """
-        rule, ports = rules.every.ber_drift, which(self.risen.active)
+        rule, ports = rules.every.ber_drift, self.risen.active_ports
+        if not ports.size:
+            return
         ports = ports[self.baseline.is_floored(rules, ports) & ~np.isnan(level[ports])]
         if not ports.size or len(fleet := _fleet(level)) < rule.fleet_ports:
             return
         if np.nanmedian(sample.errors) >= 1:
             ports = ports[(level < np.median(fleet) + rule.jump_decades)[ports]]
-            for part in (self, *self.parts().values()):
-                part.forget(ports)
+            if ports.size:
+                self.erase(ports)
 
-    def _ambient_rise(self, step: Step, celsius: Floats) -> Floats | np.float32:
-        """Return the rise that heat explains: what most ports share, or the module's own."""
+    def _over_ambient(self, step: Step, celsius: Floats) -> Floats:
+        """Return `excess`, less what heat explains: what most ports share, or the module's own."""
         rule = step.rules.every.ber_drift
         shared = np.float32(np.minimum(self._shared_rise(step), rule.fleet_decades))
-        warming = np.minimum(celsius - self.baseline.celsius, _MAX_WARMING)
-        if not anywhere(is_warm := warming > rule.warming_celsius):
-            return shared
-        own = np.maximum(warming * np.float32(rule.decades_per_degree), shared)
-        return np.where(is_warm, own, shared)
+        rise: Floats = self.excess - shared
+        if (warm := which(celsius - self.baseline.celsius > rule.warming_celsius)).size:
+            rule = step.rules.at(warm).ber_drift
+            warming = np.minimum(celsius[warm] - self.baseline.celsius[warm], _MAX_WARMING)
+            own = warming * np.float32(rule.decades_per_degree) * (warming > rule.warming_celsius)
+            rise[warm] = np.minimum(rise[warm], self.excess[warm] - own)
+        return rise
 
     def _shared_rise(self, step: Step) -> float:
         """Return the rise that most ports share. It is the fabric's, so no override applies."""
         rule = step.rules.base.ber_drift
         fleet, shared = _fleet(self.excess), 0.0
         if len(fleet) >= rule.fleet_ports:
-            shared = max(shared, fleet[(len(fleet) - 1) // 2])
+            shared = max(shared, fleet.item((len(fleet) - 1) // 2))
         if len(fleet) >= _LARGE_FLEET:  # Heat does not affect copper, which can be half the links.
-            shared = max(shared, fleet[len(fleet) * 7 // 10] - rule.clear_decades / 2)
+            shared = max(shared, fleet.item(len(fleet) * 7 // 10) - rule.clear_decades / 2)
         tenth = fleet.item((len(fleet) - 1) * 9 // 10) if len(fleet) else 0.0
         is_general = shared > rule.clear_decades / 2 or (
             tenth > rule.clear_decades and self._has_risen_all_over(rule, step.wiring)
@@ -285,15 +318,20 @@ class Receivers(PortArrays):
         return is_many and len(np.unique(switch[risen])) >= needed
 
     def _update_trends(
-        self, rule: BerDriftRule, steady: Bools, level: Floats, sample: ErrorSample
+        self, step: Step, ports: Indices, level: Floats, sample: ErrorSample
     ) -> None:
-        suspects = which((self.rise > rule.clear_decades) | self.risen.active)
-        self.trends = {port: self.trends.get(port) or Trend() for port in suspects.tolist()}
-        for port in suspects[steady[suspects]].tolist():
-            self.trends[port].add(float(sample.at[port]), float(level[port]))
+        if ports.size:
+            is_high = self.rise[ports] > step.rules.at(ports).ber_drift.clear_decades
+            ports = ports[is_high | self.risen.active[ports]]
+        self.trends = {port: self.trends.get(port) or Trend() for port in ports.tolist()}
+        for port, trend in self.trends.items():
+            if not math.isnan(level.item(port)):
+                trend.add(sample.at.item(port), level.item(port))
 
 
 def _fleet(values: Floats) -> Floats:
     """Return the known values in order, or a sample of them if they are many."""
     values = values[:: len(values) // _MAX_MEDIAN_SAMPLE | 1]
-    return np.sort(values[~np.isnan(values)] if has_nan(values) else values)
+    ordered = values.copy()
+    ordered.sort()
+    return ordered[: ordered.searchsorted(np.nan)]

@@ -17,8 +17,9 @@ from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
 from fabwatch.model.rules import Rules
+from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.topology import Tier
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, grown, which
+from fabwatch.util.arrays import NO_PORTS, Bools, Floats, Indices, anywhere, grown, is_in, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import MINUTE, plural, rounded
 
@@ -41,7 +42,10 @@ class DegradedDetector(PortArrays, Detector):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self._needed_for_best = rules.bad_readings.samples
-        self._settings, self._is_counting = IdentityWatcher(), False
+        self._settings, self._must_compare = IdentityWatcher(), False
+        self._short: Indices = NO_PORTS  # Below their speed, or their peers'.
+        self._found: dict[tuple[int, float], Finding] = {}  # By port and start, for these speeds.
+        self._described = IdentityWatcher()
         self._peers = PeerComparison()
         self._slower: dict[int, Finding] = {}  # By link: those that are slower than their peers.
         self._episodes = Episodes(lambda x: x.degraded.recurs)  # Their sizes are the shares lost.
@@ -49,32 +53,45 @@ class DegradedDetector(PortArrays, Detector):
     def parts(self) -> dict[str, Part]:
         return {"episodes": self._episodes}
 
+    def sync_state(self, codec: StateCodec) -> None:
+        super().sync_state(codec)
+        if codec.loading:
+            self._short = which(self.samples > 0)
+
     def update(self, step: Step) -> Iterator[Finding]:
-        self.fit(len(step.wiring))
+        readings = step.readings
+        self.fit(readings.size)
         self.forget(step.recabled)
+        self._must_compare |= step.recabled.size > 0
         self._episodes.expire(step.rules, step.now, step.renewed)
-        tracks = map(step.readings.gauges.get, ("speed_gbps", "lanes"))
+        if self._described.changed(step.wiring):
+            self._found = {}
+        tracks = map(readings.gauges.get, ("speed_gbps", "lanes"))
         if sampled := [track for track in tracks if track and track.sampled]:
+            speed, lanes = sampled[0], sampled[-1]
             if changed := self._settings.changed(
-                step.wiring, step.rules, *map(step.readings.setting, _COMPARED)
+                step.wiring, step.rules, *map(readings.setting, _COMPARED)
             ):
-                slow = self._peers.slow_links(step.readings)
+                slow = self._peers.slow_links(readings)
                 self._slower = {each.links[0]: _slower_than_peers(step, each) for each in slow}
-            if changed or self._is_counting:
-                self._compare(step, sampled[0].fresh | sampled[-1].fresh)
-                self._add_episodes(step, sampled[0], sampled[-1])
-        ports = self._confirmed(step, self.samples)
+            if changed or self._must_compare:
+                self._compare(step, speed.fresh | lanes.fresh)
+            if self._short.size or self._episodes.ongoing:
+                self._count(step, speed.fresh | lanes.fresh)
+                self._add_episodes(step, speed, lanes)
+        ports = self._confirmed(step, self.samples, self._short)
         # NaN sorts last, so an end with no speed of its own is never chosen over the other.
-        worst_last = ports[np.argsort(self.remaining[ports], kind="stable")][::-1].tolist()
+        worst_last = ports[self.remaining[ports].argsort(kind="stable")][::-1].tolist()
         worst = {step.wiring.link_of.item(port): port for port in worst_last}
         for link, port in worst.items():
-            if step.readings.not_down[port] and link not in step.down_log.state.down:
-                if self.remaining[port] < SAME_SPEED:
-                    yield self._finding(step, link, port)
+            if readings.not_down.item(port) and link not in step.down_log.state.down:
+                if finding := self._found.get(key := (port, self.since.item(port))):
+                    yield finding
+                elif self.remaining[port] < SAME_SPEED:
+                    yield self._found.setdefault(key, self._finding(step, link, port))
                 elif finding := self._slower.get(link):
-                    since = float(self.since[port])
-                    harm = finding.harm and replace(finding.harm, since=since)
-                    yield replace(finding, began_at=since, harm=harm)
+                    harm = finding.harm and replace(finding.harm, since=key[1])
+                    yield self._found.setdefault(key, replace(finding, began_at=key[1], harm=harm))
         recurring = self._episodes.recurring.items()
         for link, recurs in {step.wiring.link_of.item(x): y for x, y in recurring}.items():
             if link not in worst and link not in step.down_log.state.down:
@@ -83,23 +100,29 @@ class DegradedDetector(PortArrays, Detector):
             yield from self._inactive(step)
 
     def _add_episodes(self, step: Step, speed: GaugeTrack, lanes: GaugeTrack) -> None:
-        fresh = speed.fresh | lanes.fresh
-        self._episodes.end(lambda x: fresh[x] & (self.remaining[x] >= SAME_SPEED))
-        ports = which(fresh & (self.remaining < SAME_SPEED) & step.readings.not_down)
-        at = np.maximum(speed.at[ports], lanes.at[ports])
-        span = np.fmin(speed.span[ports], lanes.span[ports])
-        warned = self.samples[ports] >= step.rules.at(ports).degraded.samples
-        # One sample just after a down may have caught the link while it trained.
-        sure = warned | (step.down_log.disturbed_at[ports] < at - span - MINUTE)
-        lost = 1 - self.remaining[ports]
-        self._episodes.add(step.rules, ports[sure], at[sure], span[sure], lost[sure], warned[sure])
+        def is_fresh(port: int) -> bool:
+            return bool(speed.fresh.item(port) or lanes.fresh.item(port))
 
-    def _confirmed(self, step: Step, samples: NDArray[np.int32]) -> Indices:
-        """Return the ports that have enough bad samples in a row."""
-        if not (ports := which(samples > 0)).size:
+        self._episodes.end(lambda x: is_fresh(x) and self.remaining[x] >= SAME_SPEED)
+        for port in self._short[self.remaining[self._short] < SAME_SPEED].tolist():
+            if not (is_fresh(port) and step.readings.not_down.item(port)):
+                continue
+            at = max(speed.at.item(port), lanes.at.item(port))
+            span = min([x.span.item(port) for x in (speed, lanes) if x.fresh.item(port)])
+            warned = self.samples.item(port) >= step.rules.of(port).degraded.samples
+            # One sample just after a down may have caught the link while it trained.
+            if warned or step.down_log.disturbed_at.item(port) < at - span - MINUTE:
+                self._episodes.add(
+                    step.rules, port, at, span, 1 - self.remaining.item(port), warned
+                )
+
+    def _confirmed(self, step: Step, samples: NDArray[np.int32], ports: Indices) -> Indices:
+        """Return those of the ports that have enough bad samples in a row."""
+        if not ports.size:
             return ports
         needed = step.rules.at(ports).degraded.samples
-        confirmed: Indices = ports[(samples[ports] >= needed) | step.readings.final[ports]]
+        own = samples[ports]
+        confirmed: Indices = ports[(own >= needed) | ((own > 0) & step.readings.final[ports])]
         return confirmed
 
     def _inactive(self, step: Step) -> Iterator[Finding]:
@@ -113,7 +136,7 @@ class DegradedDetector(PortArrays, Detector):
         self.inactive_since[inactive & (self.inactive_samples == 0)] = step.now
         self.inactive_samples = np.where(inactive, self.inactive_samples + up.fresh, 0)
         devices: dict[str, list[int]] = {}
-        for port in self._confirmed(step, self.inactive_samples).tolist():
+        for port in self._confirmed(step, self.inactive_samples, which(inactive)).tolist():
             devices.setdefault(str(wiring.ports[port]).rpartition("/")[0], []).append(port)
         for device, ports in devices.items():
             yield _short_of_links(step, device, ports, float(self.inactive_since[ports].min()))
@@ -128,17 +151,19 @@ class DegradedDetector(PortArrays, Detector):
         was_short, self.remaining = self.remaining < SAME_SPEED, np.fmin(by_speed, by_lanes)
         short = self.remaining < SAME_SPEED
         self.samples[short & ~was_short] = 0  # Time spent merely slower than peers does not count.
-        self._is_counting = anywhere(short) or anywhere(self.better_samples > 0)
-        unusual = [end for finding in self._slower.values() for end in finding.ports]
-        short[unusual] = True
-        self.since[short & (self.samples == 0)] = step.now
-        self.samples = np.where(short, self.samples + fresh, 0)
+        short[[end for finding in self._slower.values() for end in finding.ports]] = True
+        self.samples *= short
+        self._short, self._must_compare = which(short), anywhere(self.better_samples > 0)
+        self._found = {}
+
+    def _count(self, step: Step, fresh: Bools) -> None:
+        ports = self._short
+        samples, far, is_fresh = self.samples[ports], step.wiring.far[ports], fresh[ports]
+        self.since[ports[samples == 0]] = step.now
+        self.samples[ports] = samples + is_fresh
         # An end that is polled less often must not hold the finding after the other has recovered.
-        self.samples[~fresh & (fresh & ~short)[step.wiring.far]] = 0
-        # A link can be unusual for years, so stop counting once it is confirmed.
-        counted = np.maximum(self.samples[unusual], self.samples[step.wiring.far[unusual]])
-        needed = step.rules.at(np.array(unusual, np.intp)).degraded.samples
-        self._is_counting |= bool(np.any(counted < needed))
+        if anywhere(behind := fresh[far] > is_fresh):
+            self.samples[ports[behind & ~is_in(far, ports)]] = 0
 
     def _raise_best(self, step: Step, speed: Floats, lanes: Floats, fresh: Bools) -> None:
         """Raise each port's best, if the other end agrees. With no other end, it must last."""

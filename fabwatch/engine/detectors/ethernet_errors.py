@@ -6,11 +6,10 @@ from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.ingest.counters import GAP_INTERVALS
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
-from fabwatch.util.arrays import Indices, anywhere, which
+from fabwatch.util.arrays import NO_PORTS, anywhere, which
 
 _SYMBOLS = 544  # In a codeword.
 _ERRORS_PER_REPLAY = 100  # One replay can make up for a burst of bad frames, but not for a flood.
-_NO_PORTS: Indices = np.zeros(0, np.intp)
 
 
 class EthernetErrors(PortArrays):
@@ -21,23 +20,23 @@ class EthernetErrors(PortArrays):
 
     def __init__(self) -> None:
         super().__init__()
-        self._replaying = self._lone = _NO_PORTS
+        self._replaying = self._lone = NO_PORTS
 
     def update(self, step: Step) -> None:
         readings, wiring = step.readings, step.wiring
-        self._replaying = self._lone = _NO_PORTS
+        self._replaying = self._lone = NO_PORTS
         if not anywhere(wiring.is_ethernet):
             return
         self.fit(len(wiring))
         for track in filter(None, map(readings.sampled, ("link_replays", "rx_replays"))):
-            ports = which(track.delta > 0)
+            ports = track.moved
             rate = track.delta[ports] / track.span[ports]
             for ends in (ports, wiring.far[ports]):
                 is_set = self._replayed_at[ends] == step.now
                 self._replay_rate[ends] = np.fmax(rate, self._replay_rate[ends] * is_set)
                 self._replayed_at[ends] = step.now
         if lost := readings.sampled("uncorrected_codewords"):
-            ports = which(lost.delta > 0)
+            ports = lost.moved
             self._lone_codeword_at[ports] = np.where(lost.delta[ports] == 1, step.now, -np.inf)
         lately = GAP_INTERVALS * readings.spacing
         self._replaying = which(wiring.is_ethernet & (step.now - self._replayed_at <= lately))

@@ -13,7 +13,7 @@ from fabwatch.model.catalogue import FEC_BINS
 from fabwatch.model.finding import Finding, Severity, TrafficEffect
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Verb, at_port
-from fabwatch.util.arrays import Doubles, Floats, which
+from fabwatch.util.arrays import NO_PORTS, Doubles, Floats, union
 from fabwatch.util.units import rounded
 
 _WRONG = np.arange(1, 16)
@@ -57,12 +57,14 @@ class Histograms(PortArrays):
         if not sample:
             return
         tracks = [step.readings.sampled(name) for name in FEC_BINS[1:]]
-        steady, reached = step.steady(sample), np.zeros(self.size, np.bool_)
-        rule = step.rules.every.histogram
+        steady, rule = step.steady(sample), step.rules.every.histogram
+        ports, over = NO_PORTS, np.zeros(self.size, np.float32)
+        lowest = min(each.histogram.from_bin for each in step.rules.classes)
         for wrong, track in enumerate(tracks, 1):
-            if track and np.any(counts := wrong >= rule.from_bin):
-                reached |= (track.delta > 0) & counts
-        ports, over = which(steady & reached), np.zeros(self.size, np.float32)
+            if track and wrong >= lowest:
+                moved = track.moved
+                counts = steady[moved] & (wrong >= step.rules.at(moved).histogram.from_bin)
+                ports = union(ports, moved[counts])
         if ports.size:
             unknown = np.zeros(len(ports), np.float32)
             bins = np.column_stack([x.delta[ports] if x else unknown for x in tracks])
@@ -72,18 +74,16 @@ class Histograms(PortArrays):
             over[ports] = self.predicted[ports] / limit
         self._over.needs(rule.hold, rule.samples, step.rules.every.ber_drift.clear_hold)
         self._over.update(
-            over > 1,
+            ports[over[ports] > 1],
             steady,
             sample.span,
             sample.at,
             lambda x: steady[x] & (over[x] <= _CLEAR_SHARE),
         )
         self._episodes.end(lambda x: steady[x] & (over[x] <= _CLEAR_SHARE))
-        if (ports := ports[over[ports] > 1 / _CLEAR_SHARE]).size:
-            highest, warned = self.highest[ports].astype(np.float32), self._over.active[ports]
-            self._episodes.add(
-                step.rules, ports, sample.at[ports], sample.span[ports], highest, warned
-            )
+        for x in ports[over[ports] > 1 / _CLEAR_SHARE].tolist():
+            at, span, warned = sample.at.item(x), sample.span.item(x), self._over.active.item(x)
+            self._episodes.add(step.rules, x, at, span, self.highest.item(x), warned)
         self._episodes.excuse(step.down_log.disturbed_at)
 
     def evidence(self, port: int) -> dict[str, object]:
@@ -94,7 +94,7 @@ class Histograms(PortArrays):
 
     def findings(self, step: Step) -> dict[int, Finding]:
         """Return the findings, by link."""
-        ports = [*self._episodes.recurring, *which(self._over.active).tolist()]
+        ports = [*self._episodes.recurring, *self._over.active_ports.tolist()]
         return {int(step.wiring.link_of[port]): self._finding(step, port) for port in ports}
 
     def _finding(self, step: Step, port: int) -> Finding:

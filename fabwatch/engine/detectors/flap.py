@@ -17,6 +17,7 @@ from fabwatch.model.rules.incidents import FlapRule, NodeDownRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.model.wording import job_text
+from fabwatch.util.records import replace
 from fabwatch.util.units import duration_text, iso_time, rounded
 
 
@@ -42,6 +43,7 @@ class FlapDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._episodes: dict[int, _Episode] = {}
+        self._found: dict[int, tuple[object, Finding]] = {}  # By link, after what it was made from.
 
     def sync_state(self, codec: StateCodec) -> None:
         self._episodes = codec.value("episodes", dict[int, _Episode], self._episodes)
@@ -57,6 +59,7 @@ class FlapDetector(Detector):
             if episode := _latest_episode(history, step.rules.of(link).flap, booting):
                 episode.killed = before.killed if before else set()
                 self._episodes[link] = episode
+        found, self._found = self._found, {}
         for link, episode in list(self._episodes.items()):
             rules = step.rules.of(link)
             rule = rules.flap
@@ -65,8 +68,17 @@ class FlapDetector(Detector):
             long = not episode.flapping and episode.seconds_down >= rules.link_down.after
             if (penalty < rule.clear_below or long) and link not in down_log.outages:
                 del self._episodes[link]
-            else:
-                yield self._finding(step, link, episode, penalty)
+                continue
+            episode.killed |= self._killed_jobs(step, link, episode)
+            is_quiet = link not in down_log.state.down and link not in down_log.outages
+            facts = step.wiring, rules, episode, len(episode.killed), is_quiet
+            known, finding = found.get(link, (None, None))
+            if not (finding and is_quiet and facts == known):
+                finding = self._finding(step, link, episode, penalty)
+            elif finding.evidence["penalty"] != (faded := rounded(penalty)):
+                finding = replace(finding, evidence={**finding.evidence, "penalty": faded})
+            self._found[link] = facts, finding
+            yield finding
 
     def _killed_jobs(self, step: Step, link: int, episode: _Episode) -> set[str]:
         """Return the jobs that ended just as their host's link went down."""
@@ -96,7 +108,6 @@ class FlapDetector(Detector):
             summary += f"{episode.downs:,} times in {period}"
         if downtime:
             summary += ", and is down now"
-        episode.killed |= self._killed_jobs(step, link, episode)
         if episode.killed:
             summary += f", and {', '.join(map(job_text, sorted(episode.killed)))} ended with it"
         warns = episode.flapping or bool(episode.killed)

@@ -54,7 +54,7 @@ class GpuFabricDetector(Detector):
         span = np.nan_to_num(health.span)
         # After a boot, GPUs wait for the fabric manager to train their links.
         self._bad.needs(step.rules.every.link_down.after, step.rules.every.degraded.samples)
-        self._bad.update(is_bad & health.fresh, health.fresh, span, health.at)
+        self._bad.update(which(is_bad & health.fresh), health.fresh, span, health.at)
         self._bad.force(which(is_bad & step.readings.final))
         if not (bad := step.rules.watched(which(self._bad.active & is_bad)).tolist()):
             return

@@ -5,10 +5,12 @@ A rail is the adapters that have one name, such as every host's `mlx5_3`.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fabwatch.engine.common.peers import port_names
 from fabwatch.engine.common.port_arrays import Part
 from fabwatch.engine.common.statistics import Persistence
 from fabwatch.engine.detectors.load_samples import LoadSamples
@@ -27,7 +29,6 @@ from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import list_some, rounded
 
 _SAMPLES = 3
-_NO_RAIL = -1
 _TWO_GPUS_ON_ONE = 0.5  # The bandwidth that a job loses when two GPUs share an adapter.
 
 
@@ -41,11 +42,11 @@ class _IdleRail(NamedTuple):
 
 
 class IdleRailDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, samples: LoadSamples) -> None:
         self._rule, self._busy = rules.idle_rail, rules.impact.busy
-        self._idle, self._samples = Persistence(), LoadSamples()
+        self._idle, self._samples = Persistence(), samples
         self._cabling = IdentityWatcher()
-        self._rail: Indices = np.zeros(0, np.intp)
+        self._on_rail: Bools = np.zeros(0, np.bool_)
         self._latest: dict[int, _IdleRail] = {}
 
     def parts(self) -> dict[str, Part]:
@@ -72,9 +73,10 @@ class IdleRailDetector(Detector):
 
     def _evaluate(self, step: Step) -> None:
         wiring, readings, fresh = step.wiring, step.readings, self._samples.fresh
+        self._idle.fit(readings.size)
         if self._cabling.changed(wiring):
-            self._rail = _rails(wiring)
-        usable = (self._rail != _NO_RAIL) & self._samples.known & (readings.working_gbps > 0)
+            self._on_rail = _on_rail(wiring)
+        usable = self._on_rail & self._samples.known & (readings.working_gbps > 0)
         for finding in step.findings:  # Swapped cables put adapters of one name on two rails.
             if finding.kind is Kind.MISWIRED:
                 usable[list(finding.ports)] = False
@@ -85,8 +87,8 @@ class IdleRailDetector(Detector):
         sends = np.zeros(len(top), np.bool_)
         sends[hosts[(readings.smooth_load >= rule.least_load)[ports]]] = True
         unused = gbps <= self._rule.idle_share * top[hosts]
-        holds, on_host = np.zeros(len(wiring), np.bool_), step.placement.traffic.on_host
-        suspects = np.unique(hosts[unused & sends[hosts]]).tolist()
+        holds, on_host = set[int](), step.placement.traffic.on_host
+        suspects = set(hosts[unused & sends[hosts]].tolist())
         for placed in {x for host in suspects for x in on_host.get(host, ())}:
             if (
                 placed.ended == math.inf
@@ -94,11 +96,17 @@ class IdleRailDetector(Detector):
                 and placed.workload.profile.lockstep
             ):
                 for each in self._idle_rails(step, placed, usable, sends):
-                    holds[each.port], self._latest[each.port] = fresh[each.port], each
+                    self._latest[each.port] = each
+                    holds.add(each.port)
+        idle = np.array(sorted(holds), np.intp)
+        self._idle.needs(rule.hold, _SAMPLES)
+        if not idle.size and not self._idle.held.size:
+            return
         # A host that sends nothing, as in a checkpoint, says nothing for or against.
         judged = fresh & sends[wiring.node_of]
-        self._idle.needs(rule.hold, _SAMPLES)
-        self._idle.update(holds, judged, self._samples.spans, step.now, lambda x: fresh[x])
+        self._idle.update(
+            idle[fresh[idle]], judged, self._samples.spans, step.now, lambda x: fresh[x]
+        )
 
     def _idle_rails(
         self, step: Step, placed: PlacedJob, usable: Bools, sends: Bools
@@ -109,11 +117,11 @@ class IdleRailDetector(Detector):
         if placed in traffic.sharing:
             shared = [x for x in placed.hosts.tolist() if _running(traffic.on_host[x]) > 1]
             ports = ports[~np.isin(wiring.node_of[ports], shared)]
-        ports = ports[np.bincount(self._rail[ports])[self._rail[ports]] > 1]
+        names = port_names(wiring)
+        ports = ports[np.bincount(names[ports])[names[ports]] > 1]
         if not ports.size:  # Its hosts have no names in common.
             return
-        hosts, row = np.unique(wiring.node_of[ports], return_inverse=True)
-        rails, column = np.unique(self._rail[ports], return_inverse=True)
+        (hosts, row), (rails, column) = _ranks(wiring.node_of[ports]), _ranks(names[ports])
         index = np.zeros((len(hosts), len(rails)), np.intp)
         sent = np.full(index.shape, np.nan, np.float32)
         index[row, column] = ports
@@ -231,6 +239,12 @@ class IdleRailDetector(Detector):
         )
 
 
+def _ranks(numbers: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Return the distinct numbers in order, and the place of each number among those."""
+    distinct = np.array(sorted(set(numbers.tolist())))
+    return distinct, distinct.searchsorted(numbers)
+
+
 def _running(jobs: list[PlacedJob]) -> int:
     return sum(each.ended == math.inf for each in jobs)
 
@@ -240,10 +254,8 @@ def _still_runs(step: Step, rail: _IdleRail) -> bool:
     return any(x.job.key == rail.placed.job.key and x.ended == math.inf for x in jobs)
 
 
-def _rails(wiring: Wiring) -> Indices:
-    """Number the ports by name. Those inside a host or on another network are on no rail."""
+def _on_rail(wiring: Wiring) -> Bools:
+    """Ports inside a host or on another network are on no rail."""
     apart = wiring.inside_host | wiring.has_tier[Tier.SCALE_UP] | wiring.has_tier[Tier.FRONT_END]
-    ports = which(wiring.current & ~apart & (wiring.on_host | (wiring.peer == NO_PEER)))
-    numbers, rails = dict[str, int](), np.full(len(wiring), _NO_RAIL, np.intp)
-    rails[ports] = [numbers.setdefault(wiring.ports[x].port, len(numbers)) for x in ports.tolist()]
-    return rails
+    on_rail: Bools = wiring.current & ~apart & (wiring.on_host | (wiring.peer == NO_PEER))
+    return on_rail

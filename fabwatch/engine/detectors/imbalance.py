@@ -14,7 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb
 from fabwatch.model.rules import Rules
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Bools, Indices, anywhere, which
+from fabwatch.util.arrays import NO_PORTS, Bools, Doubles, Indices, which
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import plural, rounded
 
@@ -23,14 +23,11 @@ _CLEAR_SHARE = 0.75
 
 
 class ImbalanceDetector(Detector):
-    def __init__(self, rules: Rules) -> None:
-        self._uneven = Persistence()
-        self._unused, self._samples, self._found = (
-            UnusedLinks(rules),
-            LoadSamples(),
-            list[Finding](),
-        )
-        self._cabling, self._bundle = IdentityWatcher(), np.zeros(0, np.intp)
+    def __init__(self, rules: Rules, samples: LoadSamples) -> None:
+        self._uneven, self._unused, self._samples = Persistence(), UnusedLinks(rules), samples
+        self._found: list[Finding] = []
+        self._cabling, self._bundle = IdentityWatcher(), NO_PORTS
+        self._sizes = self._bundle  # By bundle.
 
     def parts(self) -> dict[str, Part]:
         return {"uneven": self._uneven, "links": self._unused}
@@ -39,6 +36,7 @@ class ImbalanceDetector(Detector):
         if self._samples.take(step):
             if self._cabling.changed(step.wiring):
                 self._bundle = _bundles(step.wiring)
+                self._sizes = np.bincount(self._bundle)
             unused = self._unused.update(step, self._samples, self._bundle)
             self._found = [
                 *self._unused.findings(step, self._bundle),
@@ -56,26 +54,41 @@ class ImbalanceDetector(Detector):
         bundle, judged = self._bundle, self._samples.fresh
         usable = (bundle > 0) & (readings.smooth_load >= 0) & readings.not_down & ~unused
         usable[list(readings.isolated)] = False
-        load = np.where(usable, readings.smooth_load, np.float32(0))
-        others = (np.bincount(bundle, usable) - 1)[bundle]
-        mean = (np.bincount(bundle, load)[bundle] - load) / np.maximum(others, 1)
-        ratio = load / np.maximum(mean, 1e-6) * ((others > 0) & (load >= rule.least_load))
+        load = np.fmax(readings.smooth_load, 0) * usable
+        totals = np.bincount(bundle, load, len(self._sizes))
+        others = self._sizes - 1 - np.bincount(bundle[~usable], minlength=len(totals))
+
+        def ratios(ports: Indices) -> Doubles:
+            """Return each load over the mean of its parallel links."""
+            own, count = load[ports], others[bundle[ports]]
+            mean = (totals[bundle[ports]] - own) / np.maximum(count, 1)
+            counts = (count > 0) & (own >= step.rules.at(ports).imbalance.least_load)
+            times: Doubles = own / np.maximum(mean, 1e-6) * counts
+            return times
+
+        def is_over(ports: Indices, share: float) -> Bools:
+            return ratios(ports) >= share * step.rules.at(ports).imbalance.ratio
+
+        # The least load that has the ratio, in each bundle, rules out most ports in one pass.
+        ratio = 0.99 * min(each.imbalance.ratio for each in step.rules.classes)
+        least = (ratio * totals / (np.maximum(others, 1) + ratio)).astype(np.float32)
+        if (hot := which(judged & (load > least.take(bundle)))).size:
+            hot = hot[is_over(hot, 1)]
         self._uneven.needs(rule.hold, _SAMPLES).update(
-            judged & (ratio >= rule.ratio),
+            hot,
             judged,
             self._samples.spans,
             step.now,
-            lambda x: judged[x] & (ratio < _CLEAR_SHARE * rule.ratio)[x],
+            lambda x: judged[x] & ~is_over(x, _CLEAR_SHARE),
         )
-        if not anywhere(self._uneven.active):
+        if not (ports := self._uneven.active_ports).size:
             return
-        ports = step.rules.watched(
-            which(self._uneven.active & (ratio >= _CLEAR_SHARE * rule.ratio))
-        )
+        ports = step.rules.watched(ports[is_over(ports, _CLEAR_SHARE)])
         earliest_last = ports[np.argsort(-self._uneven.since[ports], kind="stable")].tolist()
         hottest = {int(bundle[port]): port for port in earliest_last}.values()
         for port in {int(wiring.link_of[port]): port for port in hottest}.values():
-            sender = wiring.ports[port]
+            sender, count = wiring.ports[port], others.item(bundle[port])
+            mean = (totals[bundle[port]] - load[port]) / count
             yield Finding(
                 kind=Kind.IMBALANCE,
                 severity=Severity.INFO,
@@ -84,15 +97,15 @@ class ImbalanceDetector(Detector):
                 began_at=float(self._uneven.since[port]),
                 summary=(
                     f"{wiring.link_name(port)} carries {load[port]:.0%} of its rate, against"
-                    f" {mean[port]:.0%} on {plural(int(others[port]), 'parallel link')}"
+                    f" {mean:.0%} on {plural(count, 'parallel link')}"
                 ),
                 cause=f"{sender.node} is spreading its flows unevenly.",
                 remedies=(Remedy(Verb.CHECK_ROUTING, Target("node", sender.node)),),
-                magnitude=float(load[port] - mean[port]),
+                magnitude=float(load[port] - mean),
                 evidence={
                     "egress": str(sender),
                     "load": rounded(float(load[port])),
-                    "parallel_load": rounded(float(mean[port])),
+                    "parallel_load": rounded(float(mean)),
                 },
             )
 

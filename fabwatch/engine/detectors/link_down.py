@@ -14,7 +14,7 @@ from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Port
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import largest, which
+from fabwatch.util.arrays import Doubles, Floats, largest, which
 from fabwatch.util.units import duration_text, iso_time, list_some, plural
 
 
@@ -30,7 +30,7 @@ class LinkDownDetector(Detector):
             if outage:
                 start = max(start, outage.last_active, outage.down_until)
             # A polled link must be seen to stay down. A log of events is silent until it changes.
-            polled = step.readings.heard[list(step.wiring.ends(link))].max() > -np.inf
+            polled = _of_ends(step, step.readings.heard, link, max) > -np.inf
             waited = (downtime.seen if polled else step.now) - start
             is_final = step.readings.final[link] and not (outage and outage.is_down)
             after = step.rules.of(link).link_down.after
@@ -40,7 +40,7 @@ class LinkDownDetector(Detector):
     def _finding(self, step: Step, link: int, since: float) -> Finding:
         wiring = step.wiring
         ends = wiring.ends(link)
-        was_up = step.down_log.state.up_at[list(ends)].max() > -np.inf
+        was_up = _of_ends(step, step.down_log.state.up_at, link, max) > -np.inf
         cause = "A failed or unplugged cable or module."
         if not was_up:
             cause = "The link was never seen up: the cable may be missing, dead or misplaced."
@@ -58,12 +58,18 @@ class LinkDownDetector(Detector):
         return down_finding(step, (link,), since, f"{name} {state}", cause, remedies)
 
 
+def _of_ends(
+    step: Step, values: Floats | Doubles, link: int, choose: Callable[[float, float], float]
+) -> float:
+    return choose(values.item(link), values.item(step.wiring.far.item(link)))
+
+
 def _wait_for_far_end(step: Step, link: int, since: float) -> float:
     """An end that has not been read since the link went down may yet say that it was shut down."""
-    enabled, ends = step.readings.gauges.get("enabled"), list(step.wiring.ends(link))
-    is_unread = enabled and any(-np.inf < enabled.at[x] < since for x in ends)
+    enabled, ends = step.readings.gauges.get("enabled"), (link, step.wiring.far.item(link))
+    is_unread = enabled and any(-np.inf < enabled.at.item(x) < since for x in ends)
     # The unread end's own spacing may be unknown, or a long gap.
-    spacing = float(step.readings.heard_every[ends].min())
+    spacing = _of_ends(step, step.readings.heard_every, link, min)
     return 2 * spacing if is_unread and spacing < np.inf else 0
 
 

@@ -187,18 +187,18 @@ class MiswiredDetector(PortArrays, Detector):
         wiring, readings = step.wiring, step.readings
         track = readings.gauges.get("speed_gbps") or readings.gauges.get("lanes")
         for part in (self, self._disagreeing):
-            part.fit(len(wiring))
+            part.fit(readings.size)
             part.forget(step.recabled)
         if track and track.sampled:
-            ports = which(track.fresh & ~self.agreed & (wiring.peer >= 0))
-            slower = np.zeros(self.size, np.bool_)
+            slower = ports = which(track.fresh & ~self.agreed)
             if ports.size:
+                ports = ports[wiring.peer[ports] >= 0]
                 ratio = _to_far_end(step, ports)
                 self.agreed[ports] = (ratio > SAME_SPEED) & (ratio < 1 / SAME_SPEED)
-                slower[ports] = (ratio <= SAME_SPEED) & readings.not_down[ports]
+                slower = ports[(ratio <= SAME_SPEED) & readings.not_down[ports]]
             self._disagreeing.needs(step.rules.every.miswired.disagree_for, _SAMPLES)
             self._disagreeing.update(slower, track.fresh, track.span, track.at)
-        for port in which(self._disagreeing.active).tolist():
+        for port in self._disagreeing.active_ports.tolist():
             yield Miswiring(
                 (int(wiring.link_of[port]),),
                 "ends",

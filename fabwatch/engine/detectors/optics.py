@@ -61,7 +61,7 @@ class OpticsDetector(Detector):
         faults.sort(
             key=lambda each: (not each.recurs, -each.since, split_lane(each.gauge)[1] is not None)
         )
-        for link, fault in {int(step.wiring.link_of[x.port]): x for x in faults}.items():
+        for link, fault in {step.wiring.link_of.item(x.port): x for x in faults}.items():
             if link not in step.down_log.state.down:
                 yield self._finding(step, link, fault)
 
@@ -71,36 +71,37 @@ class OpticsDetector(Detector):
         if name not in self._episodes:
             self._episodes[name] = _episodes()
         watch, episodes = self._watched[name], self._episodes[name]
-        watch.fit(len(step.wiring))
+        watch.fit(step.readings.size)
         watch.forget(step.renewed)
         episodes.expire(step.rules, step.now, step.renewed)
         if step.readings.gauges[name].sampled or step.is_final:
             self._add_sample(step, name, watch, episodes)
-        faults = [_Fault(x, name, watch.since.item(x)) for x in which(watch.active).tolist()]
+        faults = [_Fault(x, name, watch.since.item(x)) for x in watch.active_ports.tolist()]
         return faults + [_Fault(x, name, y.since, y) for x, y in episodes.recurring.items()]
 
     def _add_sample(self, step: Step, name: str, watch: Persistence, episodes: Episodes) -> None:
         gauge, is_heat = step.readings.gauges[name], split_lane(name)[0] == HEAT
         bad, clears = (self._heat if is_heat else self._power)(step, name)
-        holds = bad & (gauge.fresh if is_heat else step.light.levels[name].sampled)
-        watch.needs(step.rules.every.optics.hold, step.rules.every.optics.samples)
+        holds, rule = which(bad), step.rules.every.optics
+        if holds.size:
+            holds = holds[(gauge.fresh if is_heat else step.light.levels[name].sampled)[holds]]
+        watch.needs(rule.hold, rule.samples)
         watch.update(holds, gauge.fresh, gauge.span, gauge.at, clears, step.is_final)
         if step.is_final:  # A port's last sample may have come in an earlier step.
             watch.force(which(bad & (watch.credit > 0) & step.readings.final))
-        episodes.end(lambda x: clears(x) & ~bad[x])
-        if (ports := which(holds)).size:
-            sizes = np.abs((gauge.value if is_heat else step.light.levels[name].change)[ports])
-            episodes.add(
-                step.rules, ports, gauge.at[ports], gauge.span[ports], sizes, watch.active[ports]
-            )
+        episodes.end(lambda x: not bad.item(x) and clears(np.array([x])).item())
+        for x in holds.tolist():
+            size = abs((gauge.value if is_heat else step.light.levels[name].change).item(x))
+            at, span = gauge.at.item(x), gauge.span.item(x)
+            episodes.add(step.rules, x, at, span, size, watch.active.item(x))
         episodes.excuse(step.down_log.disturbed_at)
 
     def _heat(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         gauge = step.readings.gauges[name]
         if self._modules.changed(step.wiring, step.rules, step.readings.setting(_MAX_HEAT)):
             self._hottest = heat_limit(step)
-        over = gauge.value - self._hottest
-        return over > 0, lambda x: gauge.fresh[x] & ~(over[x] > -_COOLED)
+        heat, limit = gauge.value, self._hottest
+        return heat > limit, lambda x: gauge.fresh[x] & ~(heat[x] - limit[x] > -_COOLED)
 
     def _power(self, step: Step, name: str) -> tuple[Bools, Callable[[Indices], Bools]]:
         level, gauges = step.light.levels[name], step.readings.gauges
@@ -113,7 +114,10 @@ class OpticsDetector(Detector):
             bad |= gauges[name].value < low.value
         if high:
             bad |= gauges[name].value > high.value
-        return bad, lambda x: level.sampled[x] & (level.change > -rule.clear_db)[x]
+        return (
+            bad,
+            lambda x: level.sampled[x] & (level.change[x] > -step.rules.at(x).optics.clear_db),
+        )
 
     def _least_osnr(self, step: Step) -> Floats:
         rule = step.rules.every.coherent

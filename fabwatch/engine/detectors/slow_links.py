@@ -12,7 +12,7 @@ import numpy as np
 from fabwatch.engine.ingest.readings import Readings
 from fabwatch.model.topology import Tier
 from fabwatch.model.wiring import Wiring, name_pattern
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import NO_PORTS, Bools, Floats, Indices, anywhere, which
 from fabwatch.util.identity import IdentityWatcher
 
 # Sources give one speed differently (400 or 425, 54.5 or 56). Every real step down is larger.
@@ -43,7 +43,7 @@ class PeerComparison:
 
     def __init__(self) -> None:
         self._cabling = IdentityWatcher()
-        self._groups = self._roles = np.zeros(0, np.intp)
+        self._groups = self._roles = NO_PORTS
 
     def slow_links(self, readings: Readings) -> list[SlowLinks]:
         wiring = readings.wiring

@@ -17,7 +17,7 @@ from fabwatch.model.rules import Rules
 from fabwatch.model.source_health import AgentFailure, DeadTarget, SourceHealth, SourceWarning
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER, Wiring
-from fabwatch.util.arrays import Indices, anywhere, smallest, which
+from fabwatch.util.arrays import NO_PORTS, Indices, anywhere, is_in, which
 from fabwatch.util.units import duration_text, list_some, plural
 
 SILENT_NODES = Subject("source", "silent nodes")
@@ -38,9 +38,10 @@ _RDMA_DEVICE = re.compile(r"(mlx\d_|ib[ops]|hfi1_)\w+")  # Not the `HCA-1` of a 
 class SourceDownDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._known_silent: Indices = np.zeros(0, np.intp)  # Ports.
+        self._known_silent: Indices = NO_PORTS  # Ports.
         self._partly_failing: set[str] = set()  # Sources.
-        self._saturated_since: dict[str, float] = {}
+        # By subject: the finding of saturated counters, and what it was made from.
+        self._full: dict[str, tuple[object, Finding]] = {}
 
     def sync_state(self, codec: StateCodec) -> None:
         self._known_silent = codec.array("known_silent", self._known_silent)
@@ -112,21 +113,25 @@ class SourceDownDetector(Detector):
     def _silent_ports(self, step: Step, accounted_for: set[str]) -> Indices:
         """Return the ports that were up on nodes that no longer answer."""
         rule, readings, wiring = self._rules.source_down, step.readings, step.wiring
-        if step.now - smallest(readings.heard) <= rule.node_silence:
-            return np.zeros(0, np.intp)
+        if not (late := which(readings.heard < step.now - rule.node_silence)).size:
+            return late
         # Time while fabwatch itself was stopped does not count as silence.
         listening = max((source.started_at for source in step.inputs.sources), default=-np.inf)
-        reporter = _reporting_ports(step)
-        heard = readings.heard[reporter]
+        by = _reporting_ports(step, late)
+        heard = readings.heard[by]
         silence = step.now - np.maximum(heard, listening)
-        silence[self._known_silent] = step.now - heard[self._known_silent]
-        quiet = step.rules.watched(which(silence > rule.node_silence))
-        quiet = quiet[silence[quiet] > rule.node_samples * readings.heard_every[reporter[quiet]]]
-        quiet = quiet[step.now - heard[quiet] < self._rules.incident.forget_after]
-        quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[reporter[quiet]]]
+        if self._known_silent.size:
+            silence = np.where(is_in(late, self._known_silent), step.now - heard, silence)
+        is_quiet = silence > rule.node_silence
+        unheard = late[is_quiet]
+        is_quiet &= silence > rule.node_samples * readings.heard_every[by]
+        is_quiet &= step.now - heard < self._rules.incident.forget_after
+        if not (quiet := step.rules.watched(late[is_quiet])).size:
+            return quiet
+        quiet = quiet[~readings.excluded[quiet] & ~readings.excluded[_reporting_ports(step, quiet)]]
         if len(working := [x.name for x in step.inputs.sources if x.up]) < len(step.inputs.sources):
             # A failing source has its own incident, but does not end this one.
-            is_read = readings.read_by(reporter[quiet], working)
+            is_read = readings.read_by(_reporting_ports(step, quiet), working)
             quiet = quiet[is_read | np.isin(quiet, self._known_silent)]
         if not quiet.size:
             return quiet
@@ -135,9 +140,9 @@ class SourceDownDetector(Detector):
         explained = [x for outage in step.down_log.restarts.outages.values() for x in outage.downs]
         quiet = quiet[~np.isin(wiring.link_of[quiet], explained)]
         answers = np.zeros(len(wiring.nodes), np.bool_)
-        answers[wiring.node_of[silence <= rule.node_silence]] = True
+        answers[np.delete(wiring.node_of, unheard)] = True
         # A silent switch says nothing about its hosts. One port that vanishes is `vanished`'s.
-        by = reporter[quiet]
+        by = _reporting_ports(step, quiet)
         quiet = quiet[
             (by == quiet) | (answers[wiring.node_of[by]] & (readings.presence.misses[by] == 0))
         ]
@@ -152,43 +157,51 @@ class SourceDownDetector(Detector):
         )
         readings = step.readings
         for subject, names, level in groups:
-            tracks = {name: readings.counters.get(name) for name in names}
             stuck = {
-                name: step.rules.watched(
-                    which(
-                        track.saturated
-                        & step.wiring.current
-                        & ~readings.excluded
-                        & ~readings.ignored
-                    )
-                )
-                for name, track in tracks.items()
-                if track and anywhere(track.saturated)
+                name: _monitored(step, which(track.saturated))
+                for name in names
+                if (track := readings.counters.get(name)) and anywhere(track.saturated)
             }
             if not any(ports.size for ports in stuck.values()):
-                self._saturated_since.pop(subject, None)
+                self._full.pop(subject, None)
                 continue
-            ports = np.unique(np.concatenate(list(stuck.values()))).tolist()
-            named = list_some([str(step.wiring.ports[port]) for port in ports])
-            hidden = " or ".join(_COUNTED[name] for name, each in stuck.items() if each.size)
-            where = named if len(ports) == 1 else f"{len(ports):,} ports: {named}"
-            yield blind_spot(
-                severity=level,
-                subject=Subject("source", subject),
-                affected_ports=tuple(ports),
-                began_at=self._saturated_since.setdefault(subject, step.now),
-                summary=f"A full counter hides new {hidden} on {where}",
-                cause="The counter has reached its maximum, and stays there until it is cleared.",
-                remedies=(clear_counters(step.wiring, ports),),
-                evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
-            )
+            facts = step.wiring, level, {name: ports.tobytes() for name, ports in stuck.items()}
+            known, finding = self._full.get(subject, (None, None))
+            if not finding or facts != known:
+                since = finding.began_at if finding else step.now
+                finding = _full_counters(step.wiring, subject, level, since, stuck)
+                self._full[subject] = facts, finding
+            yield finding
 
 
-def _reporting_ports(step: Step) -> Indices:
+def _monitored(step: Step, ports: Indices) -> Indices:
+    is_left_out = step.readings.excluded[ports] | step.readings.ignored[ports]
+    return step.rules.watched(ports[step.wiring.current[ports] & ~is_left_out])
+
+
+def _full_counters(
+    wiring: Wiring, subject: str, level: Severity, since: float, stuck: dict[str, Indices]
+) -> Finding:
+    ports = np.unique(np.concatenate(list(stuck.values()))).tolist()
+    named = list_some([str(wiring.ports[port]) for port in ports])
+    hidden = " or ".join(_COUNTED[name] for name, each in stuck.items() if each.size)
+    where = named if len(ports) == 1 else f"{len(ports):,} ports: {named}"
+    return blind_spot(
+        severity=level,
+        subject=Subject("source", subject),
+        affected_ports=tuple(ports),
+        began_at=since,
+        summary=f"A full counter hides new {hidden} on {where}",
+        cause="The counter has reached its maximum, and stays there until it is cleared.",
+        remedies=(clear_counters(wiring, ports),),
+        evidence={"saturated": {name: len(each) for name, each in stuck.items()}},
+    )
+
+
+def _reporting_ports(step: Step, ports: Indices) -> Indices:
     """Return the port that reports on each port: itself, or its switch's if it is never read."""
-    wiring = step.wiring
-    unread = wiring.on_host & (step.readings.heard == -np.inf)
-    return np.where(unread, wiring.far, np.arange(len(wiring)))
+    unread = step.wiring.on_host[ports] & (step.readings.heard[ports] == -np.inf)
+    return np.where(unread, step.wiring.far[ports], ports)
 
 
 def clear_counters(wiring: Wiring, ports: Sequence[int]) -> Remedy:
@@ -273,7 +286,7 @@ def _silent(
     wiring = step.wiring
     names = [wiring.nodes[node].name for node in np.unique(wiring.node_of[ports]).tolist()]
     names = list(dict.fromkeys([*names, *(failure.agent for failure in agents)]))
-    heard = step.readings.heard[_reporting_ports(step)[ports]]
+    heard = step.readings.heard[_reporting_ports(step, ports)]
     since = min([float(heard.min(initial=np.inf)), *(x.since for x in agents)])
     cause = "Their links are not known to be down, but they have stopped answering."
     if agents:

@@ -17,6 +17,7 @@ from fabwatch.engine.detectors.idle_rail import IdleRailDetector
 from fabwatch.engine.detectors.imbalance import ImbalanceDetector
 from fabwatch.engine.detectors.link_down import LinkDownDetector, VanishedDetector
 from fabwatch.engine.detectors.link_errors import LinkErrorsDetector
+from fabwatch.engine.detectors.load_samples import LoadSamples
 from fabwatch.engine.detectors.master_changes import MasterChanges
 from fabwatch.engine.detectors.miswired import MiswiredDetector
 from fabwatch.engine.detectors.node_down import NodeDownDetector
@@ -58,6 +59,7 @@ class DetectStage(Part):
         self._ber_drift = BerDriftDetector()
         self._congestion = CongestionDetector(rules)
         self.routing, self.degraded = RoutingDetector(rules), DegradedDetector(rules)
+        loads = LoadSamples()
         # To add a detector, add a row. They run in this order, and each sees the findings of
         # those above it. Checkpoints store the names, so do not change them.
         self.detectors: dict[str, Detector] = {
@@ -78,8 +80,8 @@ class DetectStage(Part):
             "miswired": MiswiredDetector(rules),
             "rates": RatesDetector(rules),
             "packet_loss": PacketLossDetector(rules),
-            "imbalance": ImbalanceDetector(rules),
-            "idle_rail": IdleRailDetector(rules),
+            "imbalance": ImbalanceDetector(rules, loads),
+            "idle_rail": IdleRailDetector(rules, loads),
             "outlier": OutlierDetector(rules),
             "source_down": SourceDownDetector(rules),
             "bad_readings": BadReadingsDetector(rules),
@@ -91,13 +93,15 @@ class DetectStage(Part):
         return {"failures": self._failures, "masters": self._master_changes, **self.detectors}
 
     def run(self, step: Step) -> Detected:
-        is_early = step.is_early
+        is_early, oldest = step.is_early, step.now - self._rules.incident.forget_after
         for name, detector in self.detectors.items():
             if is_early and name not in _EARLY:
                 found = self._failures.repeat(name)
             else:
-                found = self._failures.detect(step.now, name, partial(detector.update, step))
-            step.findings.extend([each for each in found if self._is_monitored(step, each)])
+                found = self._failures.detect(step.now, name, detector.update, step)
+            for finding in found:
+                if _is_monitored(step, finding, oldest):
+                    step.findings.append(finding)
         subnets, congestion = self._subnet_manager.subnets, self._congestion
         changes = partial(self._master_changes.update, step, subnets)
         return Detected(
@@ -108,14 +112,12 @@ class DetectStage(Part):
             log_entries=self._failures.run(step.now, "master changes", changes) or (),
         )
 
-    def _is_monitored(self, step: Step, finding: Finding) -> bool:
-        """False for an excluded, replaced or vanished link, whose recovery could not be seen."""
-        if step.readings.are_ignored(finding.ports):
-            return False
-        if finding.subject.type != "link":
+
+def _is_monitored(step: Step, finding: Finding, oldest: float) -> bool:
+    """False for an excluded, replaced or vanished link, whose recovery could not be seen."""
+    if step.readings.are_ignored(finding.ports):
+        return False
+    for port in finding.ports if finding.subject.type == "link" else ():
+        if step.wiring.current.item(port) and step.readings.seen_since(port, oldest):
             return True
-        oldest = step.now - self._rules.incident.forget_after
-        return any(
-            step.wiring.current[port] and step.readings.seen_since(port, oldest)
-            for port in finding.ports
-        )
+    return finding.subject.type != "link"

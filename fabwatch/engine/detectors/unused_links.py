@@ -14,7 +14,7 @@ from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.topology import Tier
-from fabwatch.util.arrays import Bools, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Indices, anywhere, which, without
 from fabwatch.util.units import list_some, plural, rounded
 
 _SAMPLES = 3
@@ -30,9 +30,20 @@ class UnusedLinks(Part):
     def update(self, step: Step, samples: LoadSamples, bundle: Indices) -> Bools:
         """Judge each bundle's links. Return both ends of those that look unused in this sample."""
         wiring, readings, every = step.wiring, step.readings, step.rules.every
-        live = (bundle > 0) & (wiring.climb >= 0) & (readings.working_gbps > 0)
-        live &= samples.known & samples.known[wiring.far] & ~wiring.has_tier[Tier.FRONT_END]
-        ports = which(live)
+        holds = np.zeros(readings.size, np.bool_)
+        self._unused.fit(readings.size)
+        # Only a bundle with a nearly idle link, at either end, needs a closer look.
+        quiet = which((readings.smooth_load < every.unused_link.idle_share) & ~wiring.on_host)
+        quiet = quiet[readings.working_gbps[quiet] > 0]
+        suspects = bundle[np.concatenate((quiet, wiring.far[quiet], self._unused.held))]
+        if not (suspects := suspects[suspects > 0]).size and not self._unused.held.size:
+            return holds
+        is_suspect = np.zeros(readings.size + 1, np.bool_)
+        is_suspect[suspects] = True
+        ports = which(is_suspect.take(bundle))
+        live = (wiring.climb[ports] >= 0) & (readings.working_gbps[ports] > 0)
+        live &= samples.known[ports] & samples.known[wiring.far[ports]]
+        ports = ports[live & ~wiring.has_tier[Tier.FRONT_END][ports]]
         group, rules = bundle[ports], step.rules.at(ports)
         rule = rules.unused_link
         loads = readings.smooth_load[ports], readings.smooth_load[wiring.far[ports]]
@@ -43,26 +54,28 @@ class UnusedLinks(Part):
         is_loaded = mean >= least
         # The way back may carry only acknowledgements, so both are held against the busier way.
         out, back = (x < rule.idle_share * mean for x in loads)
-        holds, judged = np.zeros(len(wiring), np.bool_), np.zeros(len(wiring), np.bool_)
         if anywhere(is_loaded & (out | back)):
             # Where hashing leaves some links empty one way, it leaves a few empty both ways.
             one_way = (out & ~back & (means[0] >= least)) | (back & ~out & (means[1] >= least))
-            by_chance, idle = (np.bincount(group, x)[group] for x in (one_way, out & back))
-            is_few = idle <= np.maximum(rule.most_idle * size, 1)
+            by_chance, empty = (np.bincount(group, x)[group] for x in (one_way, out & back))
+            is_few = empty <= np.maximum(rule.most_idle * size, 1)
             unused = is_loaded & out & back & is_few & (by_chance == 0)
-            if anywhere(lone := one_way & (by_chance == 1) & (idle == 0)):
+            if anywhere(lone := one_way & (by_chance == 1) & (empty == 0)):
                 senders = np.where(out, ports, wiring.far[ports])
                 unused[lone] = self._stopped_mid_job(step, senders[lone])
             holds[self._routable(step, ports[unused])] = True
         is_loaded |= (stopped := self._stopped_alone(step, ports, size == 1))
         if anywhere(stopped):
             holds[self._routable(step, ports[stopped])] = True
+        judged = np.zeros(readings.size, np.bool_)
         judged[ports] = samples.fresh[ports] & (is_loaded | (np.maximum(*loads) > self._busy))
         fresh = samples.fresh
         self._unused.needs(every.unused_link.hold, _SAMPLES, every.imbalance.hold)
-        self._unused.update(holds & judged, judged, samples.spans, step.now, lambda x: fresh[x])
-        self._unused.forget(which((self._unused.credit > 0) & ~live))
-        holds |= holds[wiring.far]
+        idle = which(holds)
+        self._unused.update(idle[judged[idle]], judged, samples.spans, step.now, lambda x: fresh[x])
+        if (held := self._unused.held).size:
+            self._unused.forget(without(held, ports))
+        holds[wiring.far[idle]] = True
         return holds
 
     def _stopped_alone(self, step: Step, ports: Indices, is_alone: Bools) -> Bools:
@@ -106,7 +119,9 @@ class UnusedLinks(Part):
     def findings(self, step: Step, bundle: Indices) -> Iterator[Finding]:
         """Report each unused link, or its switch if that has several."""
         wiring = step.wiring
-        unused = step.rules.watched(which(self._unused.active))
+        unused = step.rules.watched(self._unused.active_ports)
+        if not unused.size:
+            return
         by_link = {wiring.link_of.item(x): x for x in unused.tolist()}
         ends = {
             x: wiring.node_of[[wiring.far[x], x]].tolist()  # The upper switch wins a tie.

@@ -35,7 +35,7 @@ class LinkRules:
         used, self._class_of = np.unique(self._class_of, return_inverse=True)
         limits = [limits[each] for each in used.tolist() or [0]]
         self.classes: list[Rules] = [_with(base, each) for each in limits]
-        self._varies = any(limits)
+        self.varies = any(limits)
         # Rounded as readings are, so that one just at its limit is not over it. Times need doubles.
         self._numbers = {
             key: np.array([value_of(x, key) for x in self.classes], np.float32).astype(np.float64)
@@ -44,7 +44,7 @@ class LinkRules:
         }
 
     def of(self, port: int) -> Rules:
-        return self.classes[self._class_of.item(port)] if self._varies else self.base
+        return self.classes[self._class_of.item(port)] if self.varies else self.base
 
     def at(self, ports: Indices | slice) -> Rules:
         """Return rules in which each number that an override sets is an array, for these ports.
@@ -64,13 +64,13 @@ class LinkRules:
 
     def each(self, value: Callable[[Rules], float], ports: Indices) -> Doubles | float:
         """Return a value that follows from the rules, for each of these ports."""
-        if not self._varies:
+        if not self.varies:
             return value(self.base)
         return np.array(list(map(value, self.classes)), np.float64)[self._class_of[ports]]
 
     def split(self, ports: Indices | slice) -> Iterator[tuple[Rules, Indices | slice]]:
         """Yield the rules that these ports have, each with its ports' positions among them."""
-        if not self._varies:
+        if not self.varies:
             yield self.base, _EVERY
             return
         classes = self._class_of[ports]

@@ -4,7 +4,17 @@ import numpy as np
 
 from fabwatch.engine.detectors.congestion.traffic import BUSY, SLOWED, Measure, Traffic
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Bools, Floats, Indices, which
+from fabwatch.util.arrays import (
+    NO_PORTS,
+    Bools,
+    Floats,
+    Indices,
+    anywhere,
+    is_in,
+    largest,
+    union,
+    which,
+)
 
 STANDS_OUT = 3  # Stalls within this factor of each other are alike.
 FEW = 2  # More switches than this with the same trouble have one cause.
@@ -31,23 +41,26 @@ def onward(traffic: Traffic, egress: Indices, feeders: Indices) -> Floats:
     return stalls
 
 
-def full_links(traffic: Traffic, was_root: Bools) -> tuple[Indices, Indices]:
+def full_links(traffic: Traffic, was_root: Indices) -> tuple[Indices, Indices]:
     """Return the full links that are to blame, and those that are full along with many others."""
-    load = traffic.load + _HYSTERESIS * was_root[traffic.port]
-    full = which((load >= traffic.rule.saturated) & traffic.can_queue)
+    load = traffic.load.copy()
+    load[was_root] += _HYSTERESIS
+    if not (full := which((load >= traffic.rule.saturated) & traffic.can_queue)).size:
+        return _bursty(traffic), full
     marking = _marks_stand_out(traffic, full, load[full])
     queued = full[_holds_back(traffic, full, load[full]) | marking]
-    marking = np.isin(queued, full[marking])
+    marking = is_in(queued, full[marking])
     # A link that was full before is not what changed, if another on its switch filled up.
-    was_full = (traffic.load_before >= traffic.rule.saturated)[queued]
-    beside_new = np.isin(traffic.sender[queued], traffic.sender[queued[~was_full]])
+    was_full = traffic.load_before[queued] >= traffic.rule_at(queued).saturated
+    beside_new = is_in(traffic.sender[queued], np.sort(traffic.sender[queued[~was_full]]))
     queued = queued[marking | ~(was_full & beside_new)]
 
     last_hops = queued[traffic.to_host[queued]]
     common = _widespread(traffic, full[traffic.to_host[full]], traffic.marks)
     trunks = _trunks(traffic, queued[~traffic.to_host[queued]], full, load)
-    roots = np.concatenate([np.setdiff1d(last_hops, common), trunks[0], _bursty(traffic)])
-    return np.unique(roots), np.concatenate([np.intersect1d(last_hops, common), trunks[1]])
+    is_common = is_in(last_hops, common)
+    roots = union(union(last_hops[~is_common], trunks[0]), _bursty(traffic))
+    return roots, np.concatenate([last_hops[is_common], trunks[1]])
 
 
 def paused_by_hosts(traffic: Traffic) -> Indices:
@@ -55,12 +68,19 @@ def paused_by_hosts(traffic: Traffic) -> Indices:
     last_hop = traffic.to_host & traffic.can_queue
     # A stall that may read low is also borne out by feeders that wait as much, and have slowed.
     worst = _worst_stall_into(traffic, which(traffic.is_slowed))
-    behind = worst[traffic.sender] * np.where(traffic.waiting, _PASSES_ON, SLOWED)
-    explains = (behind > 0) & (traffic.stall >= behind) & (traffic.measure != Measure.SECONDS)
-    explains[_may_never_rest(traffic, which(last_hop & traffic.waiting))] = True
-    paused = which(last_hop & (traffic.waiting | explains))
-    common = _widespread(traffic, paused[~traffic.is_frozen[paused]], traffic.stall)
-    return np.setdiff1d(paused[(traffic.is_stalled | explains)[paused]], common)
+    fed = (worst > 0).take(traffic.sender) if anywhere(traffic.is_slowed) else False
+    if not (some := which(last_hop & (traffic.waiting | fed))).size:
+        return some
+    waiting = traffic.waiting[some]
+    behind = worst[traffic.sender[some]] * np.where(waiting, _PASSES_ON, SLOWED)
+    explains = (behind > 0) & (traffic.stall[some] >= behind)
+    explains &= traffic.measure[some] != Measure.SECONDS
+    explains[some.searchsorted(_may_never_rest(traffic, some[waiting]))] = True
+    common = _widespread(
+        traffic, some[(waiting | explains) & ~traffic.is_frozen[some]], traffic.stall
+    )
+    paused = some[traffic.is_stalled[some] | explains]
+    return paused[~is_in(paused, common)]
 
 
 def fullest(traffic: Traffic, egress: Indices) -> int | None:
@@ -118,7 +138,7 @@ def _holds_back(traffic: Traffic, full: Indices, load: Floats) -> Bools:
         fed[(traffic.climb[some] < 0).astype(np.intp), traffic.receiver[some]] = True
         node = traffic.sender[full]
         waits: Bools = fed[0, node] | (fed[1, node] & (traffic.climb[full] <= 0))
-        return waits | np.isin(full, some)  # Some devices count queueing as waiting.
+        return waits | is_in(full, some)  # Some devices count queueing as waiting.
 
     is_pinned, rose = load >= _PINNED, traffic.load_before[full] < SLOWED * load
     # If many switches' feeders wait alike, a trunk that is nearly full is not the reason.
@@ -152,8 +172,10 @@ def _usual_marks(traffic: Traffic, quantile: float) -> float:
 
 def _bursty(traffic: Traffic) -> Indices:
     """Return the links into hosts that are full only in bursts, and mark like no others."""
+    if not anywhere(marks := traffic.marks >= traffic.rule.marks):
+        return NO_PORTS
     busy = traffic.to_host & traffic.can_queue & (traffic.load >= _BURSTY_LOAD)
-    marking = which(busy & (traffic.marks >= traffic.rule.marks) & ~traffic.is_stalled)
+    marking = which(busy & marks & ~traffic.is_stalled)
     if not marking.size:
         return marking
     usual = traffic.rule.times_usual * _usual_marks(traffic, 0.9)
@@ -163,7 +185,11 @@ def _bursty(traffic: Traffic) -> Indices:
 
 def _widespread(traffic: Traffic, last_hops: Indices, size: Floats) -> Indices:
     """Return the links whose trouble many hosts of the same job share, at about that size."""
+    if len(last_hops) < _MANY:
+        return NO_PORTS
     some, every = traffic.hosts_by_job(traffic.receiver[last_hops])
+    if largest(some) < _MANY:
+        return NO_PORTS
     common, job = [last_hops[:0]], traffic.job_of[traffic.receiver[last_hops]]
     adapters = traffic.receiver[traffic.to_host & traffic.can_queue & (traffic.load > 0)]
     links, used = (np.bincount(x, minlength=len(some)) for x in (job, traffic.job_of[adapters]))
@@ -172,7 +198,7 @@ def _widespread(traffic: Traffic, last_hops: Indices, size: Floats) -> Indices:
     for each in which(covers_job | (some > np.maximum(2 * _MANY, _MANY_SHARE * every))).tolist():
         sizes = np.nan_to_num(size[last_hops[job == each]])
         common.append(last_hops[job == each][sizes <= STANDS_OUT * np.median(sizes)])
-    return np.concatenate(common)
+    return np.sort(np.concatenate(common))
 
 
 def _trunks(

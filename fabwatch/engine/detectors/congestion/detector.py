@@ -19,7 +19,7 @@ from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Floats, Indices, largest, smallest
+from fabwatch.util.arrays import NO_PORTS, Floats, Indices, largest, smallest, union
 from fabwatch.util.units import HOUR
 
 _COUNTERS = frozenset({"tx_stall_seconds", "tx_pause_seconds"})
@@ -34,7 +34,7 @@ _EVIDENCE = (
     ("cnp_sent", True),
 )
 _FORGOTTEN = HOUR  # A counter that has been missing for this long gives way to the next.
-_NONE: Indices = np.zeros(0, np.intp)
+_NO_SPANS: Floats = np.zeros(0, np.float32)
 
 
 class CongestionDetector(Waits, Detector):
@@ -70,21 +70,14 @@ class CongestionDetector(Waits, Detector):
             return
         traffic, lasts = self.measure(step), self._root_lasts
         lasts.fit(self.size)
-        traced = trace(traffic, lasts.active) if traffic else Traced([], _NONE, _NONE)
-        port = traffic.port if traffic else _NONE
-        roots = np.array([each.root for each in traced.trees], np.intp)
-        storms = _harmful_storms(traffic, traced.trees) if traffic else _NONE
-        loose = traced.diffuse[traffic.is_stalled[traced.diffuse]] if traffic else _NONE
-        loose = np.union1d(loose, traced.crowded)
-        self.remember(
-            step, traffic, np.concatenate([roots, loose, *(x.members for x in traced.trees)])
-        )
-        spans = _tree_spans(traffic, traced.trees) if traffic else np.zeros(0, np.float32)
-        is_switch = np.array([each.is_switch for each in traced.trees], np.bool_)
-        self._count(step, lasts, port[roots[~is_switch]], spans[~is_switch], storms)
-        self._count(step, self._switch_lasts, port[roots[is_switch]], spans[is_switch])
-        self._count(step, self._diffuse_lasts, port[loose], _sample_spans(step, port[loose]))
-        self._add_storms(step, storms)
+        if traffic:
+            traced, port = trace(traffic, traffic.of_ports(lasts.active_ports)), traffic.port
+            loose = self._count_traced(traffic, traced)
+        else:
+            self.remember(step, None, NO_PORTS)
+            for each in (lasts, self._switch_lasts, self._diffuse_lasts):
+                self._count(step, each, NO_PORTS, _NO_SPANS)
+            self._add_storms(step, NO_PORTS)
         self._roots = {root: votes for root, votes in self._roots.items() if lasts.credit[root]}
 
         reported: set[int] = set()
@@ -94,12 +87,26 @@ class CongestionDetector(Waits, Detector):
                 yield finding
             if loose.size and (loose := loose[self._diffuse_lasts.active[port[loose]]]).size:
                 since = self._diffuse_lasts.since[port[loose]]
-                has_root = bool(traced.trees) or largest(lasts.credit) > 0
+                has_root = bool(traced.trees) or lasts.held.size > 0
                 for finding in findings.diffuse(traffic, traced, loose, since):
                     yield self._with_lasting_severity(step.now, finding, has_root)
         for root, recurs in self._storms.recurring.items():
             if root not in reported:
                 yield findings.recurring_storm(step, root, recurs)
+
+    def _count_traced(self, traffic: Traffic, traced: Traced) -> Indices:
+        """Count the roots towards their holds. Return the stalled directions that have none."""
+        step, port, trees = traffic.step, traffic.port, traced.trees
+        roots = np.array([each.root for each in trees], np.intp)
+        storms, spans = _harmful_storms(traffic, trees), _tree_spans(traffic, trees)
+        loose = union(np.sort(traced.crowded), traced.diffuse[traffic.is_stalled[traced.diffuse]])
+        self.remember(step, traffic, np.concatenate([roots, loose, *(x.members for x in trees)]))
+        is_switch = np.array([each.is_switch for each in trees], np.bool_)
+        self._count(step, self._root_lasts, port[roots[~is_switch]], spans[~is_switch], storms)
+        self._count(step, self._switch_lasts, port[roots[is_switch]], spans[is_switch])
+        self._count(step, self._diffuse_lasts, port[loose], _sample_spans(step, port[loose]))
+        self._add_storms(step, storms)
+        return loose
 
     def _with_lasting_severity(self, now: float, finding: Finding, has_root: bool) -> Finding:
         """A dip in traffic is no slowdown. Beside a root, these may be its untraced victims."""
@@ -115,30 +122,27 @@ class CongestionDetector(Waits, Detector):
         lasts: Persistence,
         ports: Indices,
         sampled: Floats,
-        storms: Indices = _NONE,
+        storms: Indices = NO_PORTS,
     ) -> None:
         """Count this step's samples towards the hold."""
         lasts.fit(self.size)
-        if not ports.size and largest(lasts.credit) <= 0:
+        if not ports.size and not lasts.held.size:
             return
         rule, span = step.rules.at(storms).congestion, np.full(self.size, step.interval, np.float32)
         # A missed sample leaves the last one in force, but is no more evidence.
-        span[ports] = np.nan_to_num(sampled)
+        span[ports] = sampled = np.fmax(sampled, 0)
         span[storms] *= np.maximum(1, rule.hold / np.maximum(rule.storm_hold, 1e-3))
-        holds = np.zeros(self.size, np.bool_)
-        holds[ports] = True
         is_first = lasts.credit[ports] == 0
-        lasts.needs(step.rules.every.congestion.hold, SAMPLES).update(holds, ~holds, span, step.now)
-        lasts.since[ports[is_first]] = np.float64(step.now) - np.nan_to_num(sampled[is_first])
+        lasts.needs(step.rules.every.congestion.hold, SAMPLES)
+        lasts.update(np.unique(ports), np.ones(self.size, np.bool_), span, step.now)
+        lasts.since[ports[is_first]] = np.float64(step.now) - sampled[is_first]
 
     def _add_storms(self, step: Step, storms: Indices) -> None:
         self._storms.expire(step.rules, step.now, step.renewed)
-        self._storms.end(lambda ports: ~np.isin(ports, storms))
-        if storms.size:
-            at, span = np.full(len(storms), step.now), step.readings.spacing[storms]
-            self._storms.add(
-                step.rules, storms, at, span, np.ones_like(span), self._root_lasts.active[storms]
-            )
+        self._storms.end(lambda port: port not in storms)
+        for port in storms.tolist():
+            span, warned = step.readings.spacing.item(port), self._root_lasts.active.item(port)
+            self._storms.add(step.rules, port, step.now, span, 1, warned)
         self._storms.excuse(step.down_log.disturbed_at)
 
     def _at_roots(self, traffic: Traffic, trees: list[Tree]) -> Iterator[Finding]:
@@ -198,7 +202,7 @@ def _harmful_storms(traffic: Traffic, trees: list[Tree]) -> Indices:
         if kind is Root.PAUSE_STORM
         and (len(members) > 1 or traffic.job_of[traffic.receiver[root]] < len(traffic.jobs))
     ]
-    return np.unique(traffic.port[roots])
+    return np.unique(traffic.port[roots]) if roots else NO_PORTS
 
 
 def _tree_spans(traffic: Traffic, trees: list[Tree]) -> Floats:

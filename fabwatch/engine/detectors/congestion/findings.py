@@ -53,10 +53,10 @@ def at_root(traffic: Traffic, trees: list[Tree], since: float) -> Finding:
     members = np.unique(np.concatenate([each.members for each in trees]))
     stalled = _worst(traffic, members, _MAX_STALL_RATIO)
     ports = () if is_switch else tuple(dict.fromkeys(x for y in roots for x in wiring.ends(y)))
-    victims = np.setdiff1d(traffic.port[stalled], ports)
+    victims = sorted({*traffic.port[stalled].tolist()} - {*ports})
     # A tree slows the jobs whose hosts cannot send.
     senders = _worst(traffic, stalled[traffic.from_host[stalled]], 2)
-    links = np.unique(wiring.link_of[[*ports, *traffic.port[senders]]] if ports else [])
+    links = wiring.link_of[[*ports, *traffic.port[senders].tolist()]]
     lasted, marks = duration_text(traffic.step.now - since), traffic.marks.item(root)
     evidence: dict[str, object] = {"root": kind}
     if is_switch:
@@ -90,14 +90,14 @@ def at_root(traffic: Traffic, trees: list[Tree], since: float) -> Finding:
         severity=Severity.WARNING,
         subject=subject,
         ports=ports,
-        affected_ports=tuple(victims.tolist()),
+        affected_ports=tuple(victims),
         began_at=since,
         summary=summary,
         cause=cause,
         remedies=(remedy,),
         evidence=evidence | _stall_evidence(traffic, stalled) | {"victims": len(victims)},
         magnitude=largest(traffic.stall[stalled]) if stalled.size else blocked.expected,
-        harm=TrafficEffect(tuple(np.unique(links).tolist()), since, blocked=blocked),
+        harm=TrafficEffect(tuple(sorted(set(links.tolist()))), since, blocked=blocked),
     )
 
 

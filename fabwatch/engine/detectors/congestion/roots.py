@@ -1,6 +1,7 @@
 """Groups the stalled ports into trees, each under what holds it back."""
 
 from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from fabwatch.engine.detectors.congestion.bottlenecks import (
 )
 from fabwatch.engine.detectors.congestion.traffic import Measure, Traffic
 from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Bools, Indices, largest, which
+from fabwatch.util.arrays import Indices, largest, which, without
 
 _EXPLAINS = 0.25  # A port downstream explains a stall if it stalls at least this share as much.
 _UNEVEN = 0.75  # Parallel links below this share of the root's load have room to spare.
@@ -48,15 +49,15 @@ class Traced(NamedTuple):
     crowded: Indices  # The full links among many that are full.
 
 
-def trace(traffic: Traffic, was_root: Bools) -> Traced:
+def trace(traffic: Traffic, was_root: Indices) -> Traced:
     """Routes are unknown, so a stall is taken to wait for the worst egress that it could use."""
     full, crowded = full_links(traffic, was_root)
-    paused = np.setdiff1d(paused_by_hosts(traffic), full)
+    paused = without(paused_by_hosts(traffic), full)
     waiting = which(traffic.waiting)
     roots = np.concatenate([paused, full])
     label = _upstream(traffic, roots, waiting, full)
     # Which of a switch's roots a feeder waits for is unknown, so they share their victims.
-    victims = np.setdiff1d(waiting[label[waiting] >= 0], roots)
+    victims = without(waiting[label[waiting] >= 0], roots)
     by_switch = _split(victims, traffic.sender[label[victims]])
     trees = []
     for index, root in enumerate(roots.tolist()):
@@ -68,13 +69,15 @@ def trace(traffic: Traffic, was_root: Bools) -> Traced:
     left = waiting[label[waiting] < 0]
     if left.size and not crowded.size:
         trees += (faint := _faint_roots(traffic, left))
-        left = np.setdiff1d(left, np.concatenate([left[:0], *(each.members for each in faint)]))
+        left = without(left, np.concatenate([left[:0], *(each.members for each in faint)]))
     trees = [each for each in trees if not _may_be_chance(traffic, each.members)]
     return Traced(trees, left[:0] if _may_be_chance(traffic, left) else left, crowded)
 
 
 def _may_be_chance(traffic: Traffic, stalled: Indices) -> bool:
-    return 0 < len(stalled) <= FEW and bool((traffic.barely & ~traffic.is_slowed)[stalled].all())
+    return 0 < len(stalled) <= FEW and all(
+        traffic.barely[x] and not traffic.is_slowed[x] for x in stalled
+    )
 
 
 def _upstream(traffic: Traffic, roots: Indices, waiting: Indices, full: Indices) -> Indices:
@@ -98,8 +101,9 @@ def _upstream(traffic: Traffic, roots: Indices, waiting: Indices, full: Indices)
 
 def _split(values: Indices, keys: Indices) -> dict[int, Indices]:
     order = keys.argsort(kind="stable")
-    names, starts = np.unique(keys[order], return_index=True)
-    return dict(zip(names.tolist(), np.split(values[order], starts[1:]), strict=False))
+    values, keys = values[order], keys[order]
+    starts = [0, *(which(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
+    return {keys.item(x): values[x:y] for x, y in pairwise(starts) if x < y}
 
 
 def _why_paused(traffic: Traffic, root: int) -> Root:

@@ -1,9 +1,9 @@
 """The traffic in each direction of each link, as far as either end shows it."""
 
 import math
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import InitVar, dataclass
 from functools import cached_property
+from statistics import median
 
 import numpy as np
 
@@ -11,33 +11,59 @@ from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Severity
 from fabwatch.model.rules.congestion import CongestionRule
-from fabwatch.model.wiring import NO_PEER
-from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, which
+from fabwatch.model.wiring import NO_PEER, Wiring
+from fabwatch.util.arrays import Bools, Bytes, Floats, Indices, is_in, which
 
 BUSY = 0.05  # Of line rate. Below this a port is idle, or paused for good.
 SLOWED = 0.75  # Of a port's load before it stalled.
 MEMBER = 1 / 3  # Of the stall that counts: enough to belong to a tree.
 
 
-class Measure(IntEnum):
-    """What a stall was read from."""
+class Measure:
+    """What a stall was read from. NumPy compares an array with an enum ten times more slowly."""
 
     SECONDS = 0
     TICKS = 1  # Their length is uncertain.
     FRAMES = 2  # The time that one pauses for is uncertain.
 
 
-@dataclass(frozen=True, eq=False)
-class Traffic:
-    """Arrays by direction, as shares of time or of packets. NaN is unknown.
+class Directions:
+    """Where each direction of each link leads.
 
-    Direction `p` is what port `p` sends. After those comes what each port with no known peer
-    receives. All that no source reads is taken as one switch, the node `unseen`.
+    Direction `p` is what port `p` sends. After those comes what each port that is `alone`, with no
+    known peer, receives. All that no source reads is taken as one switch, the node `unseen`.
     """
 
+    def __init__(self, wiring: Wiring, alone: Indices, heard: Bools) -> None:
+        self.wiring, self.heard, self.unseen = wiring, heard, len(wiring.nodes)
+        is_read = wiring.is_host.copy()
+        is_read[wiring.node_of[heard]] = True
+        near = np.where(is_read[wiring.node_of], wiring.node_of, self.unseen)
+        far = np.where(wiring.peer == NO_PEER, self.unseen, near[wiring.far])
+        self.port: Indices = np.concatenate([np.arange(len(wiring)), alone])
+        self.sender: Indices = np.concatenate([near, far[alone]])
+        self.receiver: Indices = np.concatenate([far, near[alone]])
+        is_host = np.append(wiring.is_host, False)
+        self.from_host: Bools = is_host[self.sender]
+        self.to_host: Bools = is_host[self.receiver]
+        self.climb = wiring.climb[self.port].astype(np.int8)
+        # The directions that a switch sends on. A switch's own port stands for what it sends.
+        self.can_queue: Bools = ~self.from_host & (self.to_host | (self.sender != self.unseen))
+        self.can_queue &= wiring.current[self.port]
+
+    def of_ports(self, ports: Indices) -> Indices:
+        """Return the directions that these ports, in ascending order, stand for."""
+        first = len(self.wiring)
+        return np.concatenate([ports, first + which(is_in(self.port[first:], ports))])
+
+
+@dataclass(eq=False)
+class Traffic(Directions):
+    """Arrays by direction, as shares of time or of packets. NaN is unknown."""
+
+    directions: InitVar[Directions]
     step: Step
     rule: CongestionRule  # A number that differs by link is an array by direction.
-    port: Indices
     stall: Floats
     measure: Bytes
     waiting: Bools  # Its stall is more than noise.
@@ -48,49 +74,8 @@ class Traffic:
     marks: Floats
     blind: Bools  # The wait counter is saturated. The worst port's saturates first.
 
-    @property
-    def unseen(self) -> int:
-        return len(self.step.wiring.nodes)
-
-    @cached_property
-    def _ends(self) -> tuple[Indices, Indices]:
-        wiring = self.step.wiring
-        is_read = wiring.is_host.copy()
-        is_read[wiring.node_of[self.step.readings.heard > -np.inf]] = True
-        near = np.where(is_read[wiring.node_of], wiring.node_of, self.unseen)
-        far = np.where(wiring.peer == NO_PEER, self.unseen, near[wiring.far])
-        alone = self.port[len(wiring) :]
-        return np.concatenate([near, far[alone]]), np.concatenate([far, near[alone]])
-
-    @cached_property
-    def sender(self) -> Indices:
-        return self._ends[0]
-
-    @cached_property
-    def receiver(self) -> Indices:
-        return self._ends[1]
-
-    @cached_property
-    def from_host(self) -> Bools:
-        from_host: Bools = np.append(self.step.wiring.is_host, False)[self.sender]
-        return from_host
-
-    @cached_property
-    def to_host(self) -> Bools:
-        to_host: Bools = np.append(self.step.wiring.is_host, False)[self.receiver]
-        return to_host
-
-    @cached_property
-    def climb(self) -> Indices:
-        climb: Indices = self.step.wiring.climb[self.port]
-        return climb
-
-    @cached_property
-    def can_queue(self) -> Bools:
-        """The directions that a switch sends on. A switch's own port stands for what it sends."""
-        can_queue: Bools = ~self.from_host & (self.to_host | (self.sender != self.unseen))
-        can_queue &= self.step.wiring.current[self.port]
-        return can_queue
+    def __post_init__(self, directions: Directions) -> None:
+        vars(self).update(vars(directions))  # They are kept from step to step.
 
     @cached_property
     def is_high(self) -> Bools:
@@ -104,9 +89,10 @@ class Traffic:
     @cached_property
     def is_frozen(self) -> Bools:
         """Paused for good. A wait counter cannot show that, since its tick is uncertain."""
-        held = np.where(self.measure == Measure.FRAMES, self.stall > self.load, self.stall > 0.5)
-        is_frozen: Bools = self.waiting & held & (self.load < BUSY)
-        is_frozen &= self.measure != Measure.TICKS
+        is_frozen: Bools = self.waiting & (self.load < BUSY) & (self.measure != Measure.TICKS)
+        some = which(is_frozen)
+        least = np.where(self.measure[some] == Measure.FRAMES, self.load[some], 0.5)
+        is_frozen[some] = self.stall[some] > least
         return is_frozen
 
     @cached_property
@@ -126,11 +112,16 @@ class Traffic:
             and each.severity is Severity.WARNING
             and isinstance(each.subject.name, int)
         ]
-        return np.isin(self.step.wiring.link_of[self.port], links)
+        return self._on_links(links)
 
     @cached_property
     def is_down(self) -> Bools:
-        return np.isin(self.step.wiring.link_of[self.port], list(self.step.down_log.state.down))
+        return self._on_links(list(self.step.down_log.state.down))
+
+    def _on_links(self, links: list[int]) -> Bools:
+        marked = np.zeros(len(self.port), np.bool_)
+        marked[self.of_ports(np.array(sorted([*links, *self.wiring.far[links]]), np.intp))] = True
+        return marked
 
     @cached_property
     def jobs(self) -> list[PlacedJob]:
@@ -157,7 +148,9 @@ class Traffic:
     def rule_at(self, directions: Indices | int) -> CongestionRule:
         """Return `rule` for only these directions. Its `tick_uncertainty` is as configured."""
         rules, ports = self.step.rules, self.port[directions]
-        return (rules.at(ports) if np.ndim(ports) else rules.of(int(ports))).congestion
+        return (
+            rules.at(ports) if isinstance(ports, np.ndarray) else rules.of(int(ports))
+        ).congestion
 
     def egress(self, node: int) -> Indices:
         return which((self.sender == node) & self.can_queue)
@@ -166,4 +159,4 @@ class Traffic:
         """The share of their throughput that these typically lost."""
         kept = self.load[directions] / np.maximum(self.load_before[directions], BUSY)
         kept = kept[(self.load_before[directions] > BUSY) & ~np.isnan(kept)]
-        return max(0.0, 1 - float(np.median(kept))) if kept.size else 0.0
+        return max(0.0, 1 - median(kept.tolist())) if kept.size else 0.0

@@ -1,16 +1,19 @@
 """Measures how long each port waits, from paused time, wait ticks or pause frames."""
 
+import math
+
 import numpy as np
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
 from fabwatch.engine.common.statistics import smooth
-from fabwatch.engine.detectors.congestion.traffic import BUSY, MEMBER, Measure, Traffic
+from fabwatch.engine.detectors.congestion.traffic import BUSY, MEMBER, Directions, Measure, Traffic
 from fabwatch.engine.ingest.readings import LOAD_SMOOTHING
 from fabwatch.engine.step import Step
 from fabwatch.model.rules.congestion import CongestionRule
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.model.wiring import NO_PEER
 from fabwatch.util.arrays import (
+    NO_PORTS,
     Bools,
     Bytes,
     Floats,
@@ -49,7 +52,8 @@ class Waits(PortArrays):
     def __init__(self, rule: CongestionRule) -> None:
         super().__init__()
         self._rule, self._usual = rule, UsualStall(rule)
-        self._cabling, self._alone = IdentityWatcher(), np.zeros(0, np.intp)
+        self._known: Directions | None = None
+        self._cabling, self._alone = IdentityWatcher(), NO_PORTS
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -60,10 +64,11 @@ class Waits(PortArrays):
         wiring, readings = step.wiring, step.readings
         self.fit(len(wiring))
         if self._cabling.changed(wiring):
+            self._known = None
             self._alone = which((wiring.peer == NO_PEER) & ~wiring.inside_host & wiring.current)
         self._smooth(step)
-        ports = np.concatenate([np.arange(self.size), self._alone])
-        rule = self._rule_at_speed(step, step.rules.at(ports).congestion)
+        rules = step.rules.at(self._directions(step).port) if step.rules.varies else step.rules.base
+        rule = self._rule_at_speed(step, rules.congestion)
         load = self._directed(readings.smooth_load, self.received)
         stall, measure = self._stalls(step)
         waiting = (measure != Measure.TICKS) & (stall >= MEMBER * rule.stall)
@@ -81,9 +86,9 @@ class Waits(PortArrays):
         track = readings.counters.get("tx_stall_seconds")
         blind = track.saturated if track else np.zeros(self.size, np.bool_)
         return Traffic(
+            self._directions(step),
             step,
             rule,
-            port=ports,
             stall=stall,
             measure=measure,
             waiting=waiting,
@@ -100,16 +105,18 @@ class Waits(PortArrays):
 
         One that only waits is followed slowly, so that a wait which does no harm becomes usual.
         """
-        load, span = step.readings.smooth_load, np.full(1, step.interval, np.float32)
+        load, span = step.readings.smooth_load, np.array([step.interval], np.float32)
         if traffic or self._alone.size:
             load = self._directed(load, self.received).copy()
         if traffic:
-            span = np.where(traffic.waiting, span / _SLOWLY, span)[: self.size]
-            stall = np.where(traffic.waiting, traffic.stall, np.float32(0))
+            waiting, (span, stall) = which(traffic.waiting), np.zeros((2, len(load)), np.float32)
+            span += step.interval
+            span[waiting], stall[waiting] = step.interval / _SLOWLY, traffic.stall[waiting]
+            span = span[: self.size]
             load[congested] = stall[congested] = np.nan
             smooth(self.stall_before, stall[: self.size], span, _LOAD_MEMORY)
         else:
-            self.stall_before *= np.exp(-span / _LOAD_MEMORY)
+            self.stall_before *= math.exp(-step.interval / _LOAD_MEMORY)
         smooth(self.load_before, load[: self.size], span, _LOAD_MEMORY)
         if self._alone.size:
             before, received = self.received_before[self._alone], load[self.size :]
@@ -118,11 +125,18 @@ class Waits(PortArrays):
             smooth(before, received, np.float32(step.interval), _LOAD_MEMORY)
             self.received_before[self._alone] = before
 
+    def _directions(self, step: Step) -> Directions:
+        heard, known = step.readings.heard > -np.inf, self._known
+        if not known or anywhere(known.heard != heard):
+            known = self._known = Directions(step.wiring, self._alone, heard)
+        return known
+
     def _directed(self, sent: np.ndarray, received: np.ndarray) -> np.ndarray:
         return np.concatenate([sent, received[self._alone]]) if self._alone.size else sent
 
     def _smooth(self, step: Step) -> None:
         readings, hold = step.readings, step.rules.every.congestion.hold
+        shortest = smallest(hold) if isinstance(hold, np.ndarray) else hold
         self.stall = self.stall.copy()  # Snapshots hold the old one.
         averages = {"tx_stall_seconds": self.stall, "tx_pause_seconds": self.pause_sent}
         if self._alone.size:
@@ -134,9 +148,12 @@ class Waits(PortArrays):
                     share = np.minimum(share * 8 / readings.bit_rate, np.float32(1))
                 smooth(average, share, track.span, LOAD_SMOOTHING)
                 # A port that is blind or silent is not known to be stalled any more.
-                if step.now - smallest(track.at) > np.min(hold) or anywhere(track.saturated):
-                    max_age = np.maximum(hold, SAMPLES * readings.spacing)
-                    average[track.saturated | (step.now - track.at > max_age)] = np.nan
+                if anywhere(track.saturated):
+                    average[track.saturated] = np.nan
+                if (late := which((track.at < step.now - shortest) & (average >= 0))).size:
+                    hold = step.rules.at(late).congestion.hold
+                    max_age = np.maximum(hold, SAMPLES * readings.spacing[late])
+                    average[late[step.now - track.at[late] > max_age]] = np.nan
 
     def _rule_at_speed(self, step: Step, rule: CongestionRule) -> CongestionRule:
         """A tick may be the time of so many bits, so a faster fabric's is less certain still."""
@@ -149,13 +166,18 @@ class Waits(PortArrays):
 
     def _stalls(self, step: Step) -> tuple[Floats, Bytes]:
         """Take each stall from the best counter that either end of the link has."""
-        stall = self._either_end(step, self.stall, self.pause_sent)
+        if "tx_pause_seconds" in step.readings.counters:
+            stall = self._either_end(step, self.stall, self.pause_sent)
+        else:
+            stall = self._directed(self.stall, self.pause_sent)
         signals = [step.signals.get(name) for name in ("rx_pause_frames", "tx_pause_frames")]
         # Only Ethernet times its stalls. Seconds with no count of pauses may be converted ticks.
-        in_ticks = ~np.isnan(self.stall) & (self._rule.tick_uncertainty > 1)
-        for pauses in (self.pause_sent, *(each.rate for each in signals if each)):
-            in_ticks &= np.isnan(pauses)
-        measure = self._directed(in_ticks, np.zeros_like(in_ticks)).astype(np.uint8)
+        in_ticks = ~np.isnan(self.stall) & np.isnan(self.pause_sent)
+        for each in filter(None, signals):
+            in_ticks &= np.isnan(each.rate)
+        measure = np.zeros(len(stall), np.uint8)
+        if self._rule.tick_uncertainty > 1:
+            measure[: self.size] = in_ticks
         if any(signals) and has_nan(stall):
             share = step.rules.every.congestion.frame_share
             seconds = np.float32(share * MAX_PAUSE_BITS) / step.readings.bit_rate
@@ -167,9 +189,9 @@ class Waits(PortArrays):
 
     def _either_end(self, step: Step, at_sender: Floats, at_receiver: Floats) -> Floats:
         if has_nan(at_sender):
-            is_cabled = step.wiring.peer != NO_PEER
-            from_far = np.where(is_cabled, at_receiver[step.wiring.far], np.float32(np.nan))
-            at_sender = np.where(np.isnan(at_sender), from_far, at_sender)
+            unknown, at_sender = which(np.isnan(at_sender)), at_sender.copy()
+            unknown = unknown[step.wiring.peer[unknown] != NO_PEER]
+            at_sender[unknown] = at_receiver[step.wiring.far[unknown]]
         return self._directed(at_sender, at_receiver)
 
     def _marks(self, step: Step) -> Floats | None:
@@ -190,29 +212,31 @@ class UsualStall:
 
     def __init__(self, rule: CongestionRule) -> None:
         self._rule = rule
-        self._median_and_tail: Floats | None = None
+        self._median_and_tail: list[float] = []
 
     def sync_state(self, codec: StateCodec) -> None:
-        known = np.zeros(0, np.float32) if self._median_and_tail is None else self._median_and_tail
-        known = codec.array("median_and_tail", known)
-        self._median_and_tail = known if known.size else None
+        known = codec.array("median_and_tail", np.array(self._median_and_tail, np.float64))
+        self._median_and_tail = known.tolist()
 
     def update(self, stall: Floats, load: Floats, typical: Bools, interval: float) -> Floats:
         """Return the stall above which each port stands out."""
         some = slice(None, None, len(stall) // _MAX_SAMPLED | 1)
-        busy = which((load[some] > BUSY) & ~np.isnan(stall[some]) & typical[some])
+        stalls, loads = stall[some], load[some]
+        busy = which((loads > BUSY) & (stalls >= 0) & typical[some])
         if (count := len(busy)) >= _MIN_BUSY:
-            waits = stall[some][busy] / load[some][busy]
+            waits = stalls[busy] / loads[busy]
             waits.sort()
-            now = waits[[count // 2, count * 99 // 100]]
-            usual = now if self._median_and_tail is None else self._median_and_tail
-            weight = interval / (interval + np.where(now > usual, _RISES_IN, _FALLS_IN))
-            self._median_and_tail = (usual + (now - usual) * weight).astype(np.float32)
-        if self._median_and_tail is None:
+            latest = [waits.item(count // 2), waits.item(count * 99 // 100)]
+            self._median_and_tail = [
+                old + (new - old) * interval / (interval + (_RISES_IN if new > old else _FALLS_IN))
+                for old, new in zip(self._median_and_tail or latest, latest, strict=True)
+            ]
+        if not self._median_and_tail:
             return np.zeros_like(stall)
         rule, (median, tail) = self._rule, self._median_and_tail
         # A tree that predates fabwatch is itself the tail, so the threshold needs a cap.
         threshold = max(rule.times_tail * tail, rule.times_usual * median)
         threshold = min(threshold, rule.most_times_usual * median)
-        thresholds: Floats = np.fmax(load, np.float32(_MIN_LOAD)) * np.float32(threshold)
+        thresholds: Floats = np.fmax(load, _MIN_LOAD)
+        thresholds *= threshold
         return thresholds

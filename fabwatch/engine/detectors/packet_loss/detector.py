@@ -37,12 +37,11 @@ class PacketLossDetector(Detector):
             tx, rx, gaps = counters.get(f"tx_{unit}"), counters.get(f"rx_{unit}"), losses.gaps
             if not tx or not rx:
                 continue
+            known = None
             if left is not None and anywhere(left):
-                known = left & ~np.isnan(tx.total + rx.total[wiring.far])
-                left, ports = left & ~known, which(known)
-            else:
-                ports = step.renewed[:0]
-            if not ports.size and not gaps.size:
+                known = left & ~np.isnan(tx.total) & ~np.isnan(rx.total).take(wiring.far)
+                left, known = left & ~known, known if anywhere(known) else None
+            if known is None and not gaps.size:
                 continue
             gaps.fit(len(wiring))
             if step.renewed.size:
@@ -50,8 +49,9 @@ class PacketLossDetector(Detector):
                 gaps.forget(renewed)
                 losses.forget(renewed)
             gaps.note_breaks(wiring.far, tx, rx)
-            if ports.size:
-                losses.add(step, gaps.compare(step, ports, tx, rx))
+            if known is not None:
+                with np.errstate(invalid="ignore", divide="ignore"):  # At ports that are not due.
+                    losses.add(step, gaps.compare(step, known, tx, rx))
                 if losses.size:
                     losses.expire(step)
         return self._findings(step)

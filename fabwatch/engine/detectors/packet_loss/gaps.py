@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.peers import CLASSES, by_class, peer_classes
+from fabwatch.engine.common.peers import peer_classes, sampled
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.ingest.counters import Change, CounterTrack
+from fabwatch.engine.ingest.counters import CounterTrack
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
-from fabwatch.model.wiring import Wiring
-from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, union, which
 
 _TIMES_NOISE = 2
 _SKEW_NOISE = 0.1  # Of the time between the ends' readings: what interpolation may leave.
@@ -26,9 +25,9 @@ _MAX_WAIT = 5  # Windows, for a sample of each end that were read together.
 
 
 class Windows(NamedTuple):
-    """What some senders did since they were last compared. Amounts are in packets."""
+    """What each sender did since it was last compared, in packets. Only the `due` ones count."""
 
-    ports: Indices
+    due: Bools
     seconds: Floats
     sent: Floats
     missing: Floats
@@ -58,73 +57,90 @@ class Gaps(PortArrays):
 
     def note_breaks(self, far: Indices, tx: CounterTrack, rx: CounterTrack) -> None:
         """Start afresh where either total has missed something, as across a reset."""
-        for track in (tx, rx):
-            if track.sampled and anywhere(odd := track.change != Change.COUNTED):
-                ports = which(odd & (track.change != Change.MISSING) & (track.change != Change.GAP))
-                self.at[ports if track is tx else far[ports]] = np.nan
+        self.at[tx.broken] = self.at[far[rx.broken]] = np.nan
 
-    def compare(self, step: Step, ports: Indices, tx: CounterTrack, rx: CounterTrack) -> Windows:
-        far = step.wiring.far[ports]
-        total, at = tx.total[ports] * self._scale, tx.at[ports]
-        gap, skew = total - rx.total[far] * self._scale, (rx.at[far] - at).astype(np.float32)
-        sent, grown = (total - self.sent[ports]).astype(np.float32), gap - self.gap[ports]
-        seconds = (at - self.at[ports]).astype(np.float32)
-        settle = step.rules.at(ports).rates.settle
-        afresh = ~(step.down_log.disturbed_at[ports] < self.at[ports] - settle)
+    def compare(self, step: Step, known: Bools, tx: CounterTrack, rx: CounterTrack) -> Windows:
+        """Compare the `known` senders. That is nearly all, so the others are only put back."""
+        far, at = step.wiring.far, tx.at
+        total, received = tx.total, rx.total.take(far)
+        if self._scale != 1:
+            total, received = total * self._scale, received * self._scale
+        gap, skew = total - received, (rx.at.take(far) - at).astype(np.float32)
+        sent, grown = (total - self.sent).astype(np.float32), (gap - self.gap).astype(np.float32)
+        seconds = (at - self.at).astype(np.float32)
+        afresh, down = np.isnan(self.at), step.ever_down
+        settled = self.at[down] - step.rules.at(down).rates.settle
+        afresh[down] = ~(step.down_log.disturbed_at[down] < settled)
+        afresh &= known
         # A source may repeat its last values, so wait until both ends have moved.
-        due = ~afresh & (seconds > 0) & (sent > 0) & (skew - self.skew[ports] > -seconds)
-        if (apart := which(np.abs(skew) > np.abs(self.skew[ports]) + step.interval / 2)).size:
+        due = known & ~afresh & (seconds > 0) & (sent > 0) & (self.skew - skew < seconds)
+        if (apart := which(due & (np.abs(skew) > np.abs(self.skew) + step.interval / 2))).size:
             # One end missed a sample. Waiting for the next adds less noise than a guess at it.
-            spacing = np.maximum(step.readings.spacing[ports[apart]], self._rules.rates.window)
-            due[apart] &= seconds[apart] > _MAX_WAIT * spacing
-        if anywhere(still := due & (total - gap < self.sent[ports] - self.gap[ports] + 0.5)):
+            spacing = np.maximum(step.readings.spacing[apart], self._rules.rates.window)
+            due[apart] = seconds[apart] > _MAX_WAIT * spacing
+        if (still := which(due & (received - (self.sent - self.gap) < 0.5))).size:
             # A port that goes on sending is truly read, even if it receives nothing.
-            due[still] = tx.total[far[still]] * self._scale > self.sent[far[still]]
-        moved = which(due | afresh)
-        before, earlier = self.rate[ports[due]], self.skew[ports[due]]
-        for own, values in ((self.at, at), (self.sent, total), (self.gap, gap), (self.skew, skew)):
-            own[ports[moved]] = values[moved]
-        if anywhere(afresh):
-            self.rate[ports[afresh]], self.excess[ports[afresh]] = np.nan, 0
-        ports, sent, seconds = ports[due], sent[due], seconds[due]
-        self.rate[ports] = rate = sent / seconds
-        before = np.where(np.isnan(before), rate, before)
-        missing = grown[due].astype(np.float32) + skew[due] * rate - earlier * before
-        return Windows(ports, seconds, sent, missing, rate - before)
+            due[still] = total[far[still]] > self.sent[far[still]]
+        rate, before = sent / seconds, self.rate
+        new = which(np.isnan(before))
+        earlier, before[new] = before[idle := which(~due)], rate[new]
+        windows = Windows(
+            due, seconds, sent, grown + skew * rate - self.skew * before, rate - before
+        )
+        rate[idle], self.rate = earlier, rate
+        restarted, idle = idle[afresh[idle]], idle[~afresh[idle]]
+        self.rate[restarted], self.excess[restarted] = np.nan, 0
+        self._replace(idle, at=at.copy(), sent=total.copy(), gap=gap, skew=skew)
+        return windows
 
-    def rises(self, step: Step, windows: Windows) -> tuple[Bools, Floats]:
-        """Add the windows. Return where the gap has risen by more than noise, and that amount."""
-        ports, seconds, sent, missing, _ = windows
-        rule = step.rules.at(ports).packet_loss
+    def _replace(self, kept: Indices, **columns: Floats | Doubles) -> None:
+        """Take these arrays as the columns, with the old values at the `kept` ports."""
+        for name, values in columns.items():
+            values[kept] = getattr(self, name)[kept]
+            setattr(self, name, values)
+
+    def rises(self, step: Step, windows: Windows, followed: Indices) -> tuple[Indices, Floats]:
+        """Add the windows. Return where the gap has risen by more than noise, and that amount.
+
+        The amount is good only for those senders and the `followed` ones.
+        """
+        due, seconds, sent, missing, _ = windows
+        rule, zero = step.rules.every.packet_loss, np.zeros(len(sent), np.float32)
         allowed = rule.share / 2 * sent + rule.packets * seconds
-        excess = np.maximum(self.excess[ports] + missing - allowed, 0)
-        surplus = np.maximum(self.surplus[ports] * _KEPT - missing - allowed, 0)
-        self.fallen[ports] = np.maximum(self.fallen[ports] * _FALL_KEPT - missing, 0)
-        busier = (sent - np.minimum(missing, 0)) / seconds
-        self.peak[ports] = peak = np.maximum(self.peak[ports] * _KEPT, busier)
-        faded = self.noise[ports] * _NOISE_KEPT
-        self.noise[ports], self.surplus[ports] = np.maximum(faded, surplus / peak), surplus
-        self.agreed[ports] |= (np.abs(missing) < allowed) & (allowed < rule.share * sent)
-        if (new := which(self.alike[ports] < ALIKE_WINDOWS)).size:
-            is_alike = np.abs(missing[new]) + allowed[new] < _ALIKE * sent[new]
-            self.alike[ports[new]] = np.maximum(self.alike[ports[new]] + 2 * is_alike - 1, 0)
+        surplus = np.maximum(self.surplus * _KEPT - missing - allowed, zero, dtype=np.float32)
+        peak = np.maximum(self.peak * _KEPT, (sent - np.minimum(missing, zero)) / seconds)
+        self._replace(
+            which(~due),
+            excess=np.maximum(self.excess + missing - allowed, zero, dtype=np.float32),
+            surplus=surplus,
+            fallen=np.maximum(self.fallen * _FALL_KEPT - missing, zero),
+            peak=peak,
+            noise=np.maximum(self.noise * _NOISE_KEPT, surplus / peak),
+        )
+        if anywhere(unproven := due & ~self.agreed):
+            self.agreed |= unproven & (np.abs(missing) < allowed) & (allowed < rule.share * sent)
+        if anywhere(new := due & (self.alike < ALIKE_WINDOWS)):
+            is_alike = np.abs(missing) + allowed < _ALIKE * sent
+            self.alike += new & is_alike
+            self.alike -= new & ~is_alike & (self.alike > 0)
         bound = peak * np.float32(rule.timing)
-        if anywhere(excess > bound):
-            noise = _TIMES_NOISE * self._noise_of(step.wiring, ports, rule.timing)
+        if (rose := which(due & (self.excess > bound))).size:
+            ports = union(rose, followed)
+            noise = _TIMES_NOISE * self._noise_of(step, ports, due)
             unsure = np.maximum(noise, _SKEW_NOISE * np.abs(self.skew[ports]))
-            bound = np.maximum(bound, peak * unsure)
-        rose = (excess > bound) & (missing > allowed)
-        self.excess[ports] = np.where(rose, 0, excess)
+            bound[ports] = np.maximum(bound[ports], peak[ports] * unsure)
+            rose = rose[(self.excess[rose] > bound[rose]) & (missing[rose] > allowed[rose])]
+            self.excess[rose] = 0
         return rose, bound
 
-    def _noise_of(self, wiring: Wiring, ports: Indices, timing: float) -> Floats:
-        """Return the noise of each link. One that has been lucky takes its peers' median."""
-        noise = np.maximum(self.noise, self.noise[wiring.far])
-        usual = np.zeros((2, CLASSES), np.float32)
-        is_apart = np.abs(self.skew[ports]) > timing
-        for apart in (0, 1):  # Ends that are read together have far less.
-            for each, peers in by_class(wiring, ports[is_apart == apart], 1):
-                usual[apart, each] = np.sort(noise[peers])[len(peers) // 2]
-        peers_noise = usual[is_apart.view(np.uint8), peer_classes(wiring)[ports]]
-        most: Floats = np.maximum(noise[ports], peers_noise)
-        return most
+    def _noise_of(self, step: Step, ports: Indices, due: Bools) -> Floats:
+        """Return the noise of these links. One that has been lucky takes its peers' median."""
+        far, is_apart = step.wiring.far, np.abs(self.skew) > step.rules.every.packet_loss.timing
+        groups = 2 * peer_classes(step.wiring) + is_apart  # Ends read together have far less.
+        noise: Floats = np.maximum(self.noise[ports], self.noise[far[ports]])
+        for group in set(groups[ports].tolist()):
+            peers, own = sampled(which(due & (groups == group))), groups[ports] == group
+            theirs = np.maximum(self.noise[peers], self.noise[far[peers]])
+            theirs.sort()
+            noise[own] = np.maximum(noise[own], theirs[len(peers) // 2])
+        return noise

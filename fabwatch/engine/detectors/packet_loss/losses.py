@@ -8,7 +8,7 @@ from fabwatch.engine.common.port_rows import PortRows
 from fabwatch.engine.detectors.packet_loss.gaps import ALIKE_WINDOWS, Gaps, Windows
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, is_in, which
 
 _RISES = 3
 _ALONE = 5  # Times the wait between the next two rises.
@@ -65,31 +65,32 @@ class Losses(PortRows):
         return {"gaps": self.gaps}
 
     def add(self, step: Step, windows: Windows) -> None:
-        rose, bound = self.gaps.rises(step, windows)
+        rose, bound = self.gaps.rises(step, windows, self.port[windows.due[self.port]])
         if self.size:
             self._add_to_sums(step, windows, bound)
-        if anywhere(rose):
-            self._add_rises(step, windows.ports[rose], windows.seconds[rose], bound[rose])
+        if rose.size:
+            self._add_rises(step, rose, windows.seconds[rose], bound[rose])
         if not self.size:
             return
-        known = which(np.isin(windows.ports, self.port))
-        rows = self.rows_for(windows.ports[known])
-        self._follow_share(step, windows, known, rows)
-        ready = rose[known] & (self.rises[rows] >= _RISES)
-        ready |= self._is_steady(rows) & (self.missing[rows] > bound[known])
-        hold = step.rules.at(self.port[rows]).packet_loss.hold
-        ready &= self.gaps.at[self.port[rows]] - self.first[rows] >= hold
-        if anywhere(ready := ready & ~self.reported[rows]):
+        rows = which(windows.due[self.port])
+        self._follow_share(step, windows, rows)
+        if not (rows := rows[~self.reported[rows]]).size:
+            return
+        ports = self.port[rows]
+        ready = is_in(ports, rose) & (self.rises[rows] >= _RISES)
+        ready |= self._is_steady(rows) & (self.missing[rows] > bound[ports])
+        ready &= self.gaps.at[ports] - self.first[rows] >= step.rules.at(ports).packet_loss.hold
+        if anywhere(ready):
             self._measure(rows[ready])
-            self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[known[ready]])
+            self.reported[rows[ready]] = self._is_loss(step, rows[ready], bound[ports[ready]])
 
     def _add_to_sums(self, step: Step, windows: Windows, bound: Floats) -> None:
-        known = np.isin(windows.ports, self.port)
-        rows = self.rows_for(windows.ports[known])
+        rows = which(windows.due[self.port])
+        ports = self.port[rows]
+        missing, speedup = windows.missing[ports], windows.speedup[ports]
         self.windows[rows] += 1
-        self.sent[rows] += windows.sent[known]
-        self.missing[rows] += windows.missing[known]
-        missing, speedup = windows.missing[known], windows.speedup[known]
+        self.sent[rows] += windows.sent[ports]
+        self.missing[rows] += missing
         for most, values in (
             (self.largest, missing),
             (self.regained, -missing),
@@ -97,11 +98,9 @@ class Losses(PortRows):
             (self.slowdown, -speedup),
         ):
             most[rows] = np.maximum(most[rows], values)
-        far = step.wiring.far[windows.ports]
-        back = np.isin(far, self.port)
-        self.missing_back[self.rows_for(far[back])] += windows.missing[back]
-        came_back = (self.missing[rows] < -bound[known]) & ~self.reported[rows]
-        self.forget(windows.ports[known][came_back])
+        far = step.wiring.far[self.port]
+        self.missing_back += np.where(windows.due[far], windows.missing[far], 0)
+        self.forget(ports[(self.missing[rows] < -bound[ports]) & ~self.reported[rows]])
 
     def _add_rises(self, step: Step, ports: Indices, seconds: Floats, bound: Floats) -> None:
         at = self.gaps.at[ports]
@@ -117,15 +116,14 @@ class Losses(PortRows):
         self._measure(rows)
 
     def _measure(self, rows: Indices) -> None:
-        self.share[rows] = np.clip(self.missing[rows] / np.maximum(self.sent[rows], 1), 0, 1)
+        self.share[rows] = (self.missing[rows] / np.maximum(self.sent[rows], 1)).clip(0, 1)
 
-    def _follow_share(self, step: Step, windows: Windows, known: Indices, rows: Indices) -> None:
+    def _follow_share(self, step: Step, windows: Windows, rows: Indices) -> None:
         """Add the two directions' shares, since what timing takes from one it gives the other."""
-        ports, sent, far = windows.ports, windows.sent, step.wiring.far[windows.ports[known]]
-        back = np.minimum(ports.searchsorted(far), len(ports) - 1)
-        is_paired = (ports[back] == far) & (sent[back] * _MAX_BUSIER > sent[known])
-        share = windows.missing[known] / sent[known]
-        share += is_paired * windows.missing[back] / sent[back]
+        ports, sent, missing = self.port[rows], windows.sent, windows.missing
+        far = step.wiring.far[ports]
+        is_paired = windows.due[far] & (sent[far] * _MAX_BUSIER > sent[ports])
+        share = missing[ports] / sent[ports] + np.where(is_paired, missing[far] / sent[far], 0)
         before = self.steady_share[rows]
         goes_on = (share < _STEADY * before) & (before < _STEADY * share)
         self.steady[rows], self.steady_share[rows] = self.steady[rows] * goes_on + 1, share
@@ -214,5 +212,5 @@ def _counted(step: Step, senders: Indices) -> Doubles:
     total = np.zeros(len(senders))
     for names, ports in ((_AT_SENDER, senders), (_AT_RECEIVER, step.wiring.far[senders])):
         for track in filter(None, map(step.readings.counters.get, names)):
-            total += np.nan_to_num(track.total[ports])
+            total += np.fmax(track.total[ports], 0)
     return total

@@ -1,35 +1,30 @@
 """Reports the ports whose counters of retrainings, replays, drops or retries rise too fast."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-
 import numpy as np
 
-from fabwatch.engine.common.episodes import Recurrence
 from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.detectors.rates.comparison import PeerGroups
+from fabwatch.engine.detectors.rates.findings import of_counter
 from fabwatch.engine.detectors.rates.history import RateHistory
+from fabwatch.engine.detectors.rates.outages import Disruptions
 from fabwatch.engine.detectors.rates.table import MEASURES
-from fabwatch.engine.ingest.counters import GAP_INTERVALS
+from fabwatch.engine.detectors.rates.windows import Counts, key
 from fabwatch.engine.step import Detector, Step
-from fabwatch.model.estimate import Range
-from fabwatch.model.finding import Finding, Severity, Subject, TrafficEffect
+from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
-from fabwatch.model.remedy import Remedy, Target, Verb, at_port
 from fabwatch.model.rules import Rules
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import which
-from fabwatch.util.units import HOUR, MINUTE, duration_text, rounded
 
 
 class RatesDetector(Detector):
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._histories = {each.counter: RateHistory(rules, each) for each in MEASURES}
+        self._counts, groups = Counts(), PeerGroups(rules)
+        self._histories = [RateHistory(rules, each, self._counts, groups) for each in MEASURES]
         self._judged_at = -np.inf
 
     def parts(self) -> dict[str, Part]:
-        return {**self._histories}
+        return {"counts": self._counts, **{x.measure.counter: x for x in self._histories}}
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
@@ -38,18 +33,15 @@ class RatesDetector(Detector):
     def update(self, step: Step) -> list[Finding]:
         window, age = self._rules.rates.window, step.now - self._judged_at
         is_due = step.is_final or not 0 <= age < window - step.interval / 2
-        for name, history in self._histories.items():
-            if not (track := step.readings.counters.get(name)):
-                continue
-            if step.renewed.size:
-                history.forget(step.renewed)
-                history.episodes.forget(step.renewed)
-            if track.sampled:
-                history.add(step, track, min(age, window))
-            if is_due and (history.size or history.episodes.size):
-                history.judge(step, track)
+        if step.renewed.size:
+            self.erase(step.renewed)
+        for number, history in enumerate(self._histories):
+            if track := step.readings.sampled(history.measure.counter):
+                history.watched_since = min(history.watched_since, step.now)
+                self._counts.add(number, track, min(age, window))
         if is_due:
             self._judged_at = step.now
+            self._judge(step)
         if not (found := self._findings(step)):
             return []
         # Symbol errors and bad packets say more of a link than its integrity errors do.
@@ -60,152 +52,30 @@ class RatesDetector(Detector):
             if x.kind is not Kind.LINK_ERRORS or told.get(x.subject) in (None, Severity.INFO)
         ]
 
+    def _judge(self, step: Step) -> None:
+        counts, followed = self._counts, []
+        if windows := counts.close(step):
+            disruptions = Disruptions(self._rules, step, windows.ports, windows.opened)
+            for number, own in counts.by_counter(windows.rows):
+                self._histories[number].judge(step, windows.only(own), disruptions)
+            counts.learn(step, windows)
+        for number, history in enumerate(self._histories):
+            if (
+                history.runs
+                or history.jobs
+                or history.episodes.by_port
+                or history.episodes.recurring
+            ):
+                history.expire(step)
+                followed += [key(number, port) for port in history.runs]
+        counts.expire(step, followed)
+
     def _findings(self, step: Step) -> list[Finding]:
         """Return one finding of each kind for a link: the most severe, then the table's first."""
         found: dict[tuple[Kind, Subject], Finding] = {}
-        for history in self._histories.values():
-            for finding in self._of_counter(step, history) if history.size else ():
-                first = found.setdefault(key := (finding.kind, finding.subject), finding)
-                if finding.rank < first.rank:
-                    found[key] = finding
+        for history in self._histories:
+            for finding in of_counter(self._rules, step, history) if history.runs else ():
+                first = found.setdefault(about := (finding.kind, finding.subject), finding)
+                if first is not finding and finding.rank < first.rank:
+                    found[about] = finding
         return list(found.values())
-
-    def _of_counter(self, step: Step, history: RateHistory) -> Iterator[Finding]:
-        rows = which(history.lasts | history.recurs)
-        shared = defaultdict[Subject, list[tuple[int, Finding]]](list)
-        sharing = Counter(job for x, job in history.jobs.items() if not step.rules.ignores((x,)))
-        for row in rows[np.argsort(-history.level[rows], kind="stable")].tolist():
-            port, finding = history.port.item(row), self._of_port(step, history, row)
-            job = history.jobs.get(port)
-            if history.shared[row] and step.rules.ignores((port,)):
-                continue
-            if history.shared[row] and (job is None or sharing[job] > 1):
-                subject = Subject("fabric", "fabric") if job is None else Subject("job", job)
-                shared[subject].append((port, finding))
-            else:
-                yield finding
-        for subject, members in shared.items():
-            yield _of_many(history, subject, dict(members))
-
-    def _of_port(self, step: Step, history: RateHistory, row: int) -> Finding:
-        wiring, measure, port = step.wiring, history.measure, history.port.item(row)
-        rate, began, last = history.level.item(row), history.began.item(row), history.last.item(row)
-        amount, usual = _rate_text(rate, measure.events), history.usual.item(row)
-        pause = max(self._rules.rates.window, step.readings.spacing.item(port))
-        evidence: dict[str, object] = {"counter": measure.counter, "port": str(wiring.ports[port])}
-        if history.recurs[row] and (bursts := history.episodes.recurring.get(port)):
-            began = min(began, bursts.since)
-            evidence |= {"count": round(bursts.total), **bursts.evidence}
-            if history.credit[row] < 1:
-                rate, pause = bursts.total / (last - began), (last - began) / bursts.episodes
-                amount = _bursts_text(bursts, measure.events)
-        if step.readings.counters[measure.counter].saturated[port]:
-            amount += " until its counter filled"
-        if usual * HOUR >= 1:
-            amount += f", where its peers have {_rate_text(usual)}"
-        share = 0.0
-        if measure.packets:
-            packets = history.packet_rates(step, np.array([port])).item()
-            share = rate / (rate + packets) if packets > 0 else 0
-            evidence["share_of_packets"] = rounded(share) if share else None
-        evidence |= {"per_second": rounded(rate), "peers_per_second": rounded(usual)}
-
-        far = wiring.peer.item(port)
-        names = {
-            "port": str(wiring.ports[port]),
-            "far": str(wiring.ports[far]) if far >= 0 else "its peer",
-            "link": wiring.link_name(port),
-        }
-        if measure.kind is Kind.LINK_ERRORS:
-            evidence["receiver"] = names["port"]
-        elif measure.kind is Kind.DISCARDS and measure.packets and far >= 0:
-            ends = ("sender", "receiver") if measure.packets == "tx" else ("receiver", "sender")
-            evidence |= zip(ends, (names["port"], names["far"]), strict=True)
-        remedies = at_port(wiring, port, *measure.verbs)
-        if measure.packets and wiring.sprays[port]:  # In a cloud, the network is out of reach.
-            remedies = at_port(wiring, port, Verb.CHECK_ADAPTER, Verb.REPLACE_INSTANCE)
-        rule = history.rule(step.rules.of(port))
-        if not (warns := history.warns[row]):
-            is_slow = history.level[row] < rule.warn
-            limit = f"it passes {_rate_text(rule.warn)}" if is_slow else "it goes on"
-            verb = Verb.CAPTURE_AGAIN if step.readings.final[port] else Verb.WATCH
-            remedies = (Remedy(verb, remedies[0].target, limit),)
-        ongoing = step.now - last <= GAP_INTERVALS * pause
-        return Finding(
-            kind=measure.kind,
-            severity=Severity.WARNING if warns else Severity.INFO,
-            subject=step.subject(port),
-            ports=wiring.ends(port),
-            began_at=began,
-            summary=measure.summary.format(amount=amount, **names),
-            cause=measure.cause.format(**names),
-            remedies=remedies,
-            evidence=evidence,
-            magnitude=rate,
-            harm=self._harm(
-                history,
-                rule.stall,
-                wiring.link_of.item(port),
-                began if ongoing else None,
-                rate,
-                share,
-            ),
-            last_seen_at=last,
-        )
-
-    def _harm(
-        self,
-        history: RateHistory,
-        stall: Range | None,
-        link: int,
-        since: float | None,
-        rate: float,
-        share: float,
-    ) -> TrafficEffect | None:
-        if stall:
-            # Events that come at random overlap, so the time held up never reaches all of it.
-            blocked = Range.across(lambda seconds: -float(np.expm1(-rate * seconds)), stall)
-            return TrafficEffect((link,), since, blocked=blocked, resends=True)
-        if history.measure.loses_packets and share:
-            per_bit = share / (8 * self._rules.impact.packet_bytes)
-            return TrafficEffect((link,), since, error_ratio=per_bit)
-        is_risk = history.measure.loses_packets or history.measure.kind.traits.physical
-        return TrafficEffect((link,)) if is_risk else None
-
-
-def _of_many(history: RateHistory, subject: Subject, members: dict[int, Finding]) -> Finding:
-    """Join the findings of adapters that all retransmit, of which none is to blame."""
-    worst, is_job = next(iter(members.values())), subject.type == "job"
-    who = f"The adapters of job {subject.name}" if is_job else "Many adapters"
-    rate = _rate_text(worst.magnitude, history.measure.events)
-    verb = Verb.CHECK_JOB_TRAFFIC if is_job else Verb.CHECK_FABRIC_LOAD
-    links = tuple(link for each in members.values() if each.harm for link in each.harm.links)
-    # One adapter that goes on alone is no longer the job's fault.
-    latest = sorted(each.last_seen_at or 0 for each in members.values())[-2:]
-    return replace(
-        worst,
-        subject=subject,
-        ports=(),
-        affected_ports=tuple(members),
-        began_at=min(each.began_at for each in members.values()),
-        last_seen_at=min(latest),
-        summary=f"{who} keep retransmitting. The worst, {worst.evidence['port']}, has {rate}",
-        cause="No adapter stands out, so the fabric loses their packets or a peer does not answer.",
-        remedies=(Remedy(verb, Target("job" if is_job else "fabric", str(subject.name))),),
-        evidence={**worst.evidence, "adapters": len(members)},
-        harm=worst.harm and replace(worst.harm, links=links),
-    )
-
-
-def _bursts_text(bursts: Recurrence, events: str) -> str:
-    if round(bursts.total) == bursts.episodes:
-        return f"{bursts.episodes} {events} in {duration_text(bursts.last - bursts.since)}"
-    return f"bursts of {events} {bursts.text}, {bursts.total:,.0f} in all"
-
-
-def _rate_text(rate: float, events: str = "") -> str:
-    units = ((1, "a second"), (MINUTE, "a minute"), (HOUR, "an hour"))
-    seconds, unit = next((each for each in units if rate * each[0] >= 1), units[-1])
-    count = rate * seconds
-    number = f"{rounded(count, 2):,.0f}" if count >= 9.95 else f"{count:.2g}"
-    return " ".join(filter(None, (number, events, unit)))

@@ -1,81 +1,72 @@
-"""Adds up one counter by the minute, and decides which ports count too much.
+"""Decides which ports count too much of one counter.
 
 A window is bad if its rate is over the floor, and far above the peers' or over an absolute limit.
-A port is reported once its bad windows have lasted, or keep coming back.
+A port is reported once its bad windows have lasted, or keep coming back. Windows are compared as
+arrays, since a whole fabric may be over the floor. The few ports that stand out get a `Run`.
 """
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fabwatch.engine.common.episodes import Episodes
-from fabwatch.engine.common.port_arrays import Part, column
-from fabwatch.engine.common.port_rows import PortRows
-from fabwatch.engine.detectors.rates import outages
-from fabwatch.engine.detectors.rates.comparison import Peers
-from fabwatch.engine.detectors.rates.table import Measure
-from fabwatch.engine.ingest.counters import CounterTrack
+from fabwatch.engine.common.port_arrays import Part
+from fabwatch.engine.common.port_rows import sync_records
+from fabwatch.engine.detectors.rates.comparison import PeerGroups, Peers
+from fabwatch.engine.detectors.rates.outages import Disruptions, on_own_link
+from fabwatch.engine.detectors.rates.table import MEASURES, Measure
+from fabwatch.engine.detectors.rates.windows import Counts, Windows
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
 from fabwatch.model.rules.counters import CounterRule
 from fabwatch.model.rules.links import EpisodeWindow
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Bools, Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Bools, Floats, Indices, anywhere, which
 from fabwatch.util.units import DAY
 
 _SAMPLES = 3
 _LEAD = 0.3  # Of the hold: more than one sample, since a job's hosts are not all read at once.
 
 
-class _Windows(NamedTuple):
-    """The windows that have just closed, one for each of some rows."""
+@dataclass(slots=True)
+class Run:
+    """One port's present run of high windows."""
 
-    rows: Indices
-    ports: Indices
-    opened: Doubles
-    closed: Doubles
-    counts: Floats
-    rate: Floats
+    port: int = 0
+    high_since: float = math.inf  # This includes windows that were excused.
+    began: float = math.nan
+    last: float = -math.inf
+    count: float = 0.0
+    windows: int = 0
+    level: float = math.nan  # The rate in its bad windows.
+    usual: float = math.nan  # The peers' rate. NaN if it has none.
+    credit: float = 0.0  # Rises in bad windows and falls in others, from 0 to 1.
+    lasts: bool = False
+    recurs: bool = False
+    warns: bool = False
+    shared: bool = False  # It is over the absolute limit, and so are its job's others.
 
     @property
-    def seconds(self) -> Floats:
-        return (self.closed - self.opened).astype(np.float32)
-
-    def only(self, chosen: Bools) -> "_Windows":
-        return _Windows._make(each[chosen] for each in self)
+    def is_reported(self) -> bool:
+        return self.lasts or self.recurs
 
 
-class RateHistory(PortRows):
-    """One counter. Only the ports where it has moved lately have a row. Rates are per second."""
+class _Bad(NamedTuple):
+    is_excessive: bool
+    is_burst: bool
 
-    count = column(np.float32, 0)  # In the open window.
-    opened = column(np.float64, np.nan)  # NaN while there is nothing to follow.
-    rate = column(np.float32, 0)  # In the latest window.
-    # What the port usually counts. The first two are as of `counted_at`, and fade from then on.
-    mean = column(np.float32, 0)
-    peak = column(np.float32, 0)
-    counted_at = column(np.float64, -np.inf)
-    past = column(np.float32, 0)
-    learnt = column(np.float32, 0)  # The seconds behind `past`.
-    # The present run of high windows.
-    high_since = column(np.float64, np.nan)  # This includes windows that were excused.
-    began = column(np.float64, np.nan)
-    last = column(np.float64, -np.inf)
-    run_count = column(np.float32, 0)
-    run_windows = column(np.int32, 0)
-    level = column(np.float32, np.nan)  # The rate in its bad windows.
-    usual = column(np.float32, np.nan)  # The peers' rate. NaN if it has none.
-    credit = column(np.float32, 0)  # Rises in bad windows and falls in others, from 0 to 1.
-    lasts = column(np.bool_, False)
-    recurs = column(np.bool_, False)
-    warns = column(np.bool_, False)
-    shared = column(np.bool_, False)  # It is over the absolute limit, and so are its job's others.
 
-    def __init__(self, rules: Rules, measure: Measure) -> None:
-        super().__init__()
-        self._rules, self.measure = rules, measure
+class RateHistory(Part):
+    """One counter's suspects. Rates are per second."""
+
+    def __init__(self, rules: Rules, measure: Measure, counts: Counts, groups: PeerGroups) -> None:
+        self._rules, self.measure, self._number = rules, measure, MEASURES.index(measure)
+        self._counts, self._groups = counts, groups
+        self.runs: dict[int, Run] = {}  # By port.
         self.episodes = Episodes(self._recurs)
-        self._watched_since = np.inf
+        self.watched_since = math.inf
         self.jobs: dict[int, str] = {}  # Of the shared ports. A finding outlasts its job.
 
     def rule(self, rules: Rules) -> CounterRule:
@@ -90,113 +81,117 @@ class RateHistory(PortRows):
 
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
-        self._watched_since = codec.value("watched_since", float, self._watched_since)
+        runs = sync_records(codec.within("runs"), Run, list(self.runs.values()))
+        self.runs = {run.port: run for run in runs}
+        self.watched_since = codec.value("watched_since", float, self.watched_since)
         self.jobs = codec.pairs("jobs", int, str, self.jobs)
 
-    def add(self, step: Step, track: CounterTrack, window_age: float) -> None:
-        """Add this step's samples to the window that opened `window_age` seconds ago."""
-        self._watched_since = min(self._watched_since, step.now)
-        if (ports := which(track.delta > 0)).size:
-            rows = self.rows_for(ports)
-            self.count[rows] += track.delta[ports]
-            opened = track.at[ports] - np.maximum(track.span[ports], window_age)
-            self.opened[rows] = np.where(np.isnan(self.opened[rows]), opened, self.opened[rows])
+    def erase(self, ports: Indices) -> None:
+        super().erase(ports)
+        for port in ports.tolist() if self.runs else ():
+            self.runs.pop(port, None)
 
-    def judge(self, step: Step, track: CounterTrack) -> None:
-        """Close the windows of the ports that have been read, and judge them."""
-        if (rows := which(track.at[self.port] > self.opened)).size:
-            ports, opened, counts = self.port[rows], self.opened[rows], self.count[rows]
-            closed = track.at[ports]
-            rate = (counts / (closed - opened)).astype(np.float32)
-            rate[outages.on_own_link(step, ports, opened)] = 0
-            self.rate[rows], self.count[rows] = rate, 0
-            self._judge_windows(step, track, _Windows(rows, ports, opened, closed, counts, rate))
-            self.opened[rows] = np.where((rate > 0) | (self.credit[rows] > 0), closed, np.nan)
-        self._expire(step, track)
+    def judge(self, step: Step, windows: Windows, disruptions: Disruptions) -> None:
+        """Judge the windows that have just closed, and fill in which are high or unclear."""
+        ports, rate, runs, episodes = windows.ports, windows.rate, self.runs, self.episodes
+        if self.measure.follows_outages and disruptions:
+            windows.unclear[:] = (rate > 0) & disruptions.explain(ports, windows.opened)
+        rule = self.rule(step.rules.at(ports))
+        over = _is_over(step, ports, rate, rule.floor, rule.sprayed_floor)
+        if not (runs or episodes.ongoing or anywhere(over)):
+            return
+        place = {port: at for at, port in enumerate(ports.tolist())}
+        for port in runs.keys() & place.keys():
+            # A stray count after a flood is not more of the flood.
+            if rate.item(place[port]) * step.rules.of(port).rates.times_usual < runs[port].level:
+                over[place[port]] = False
+        peers = Peers(self._rules, step, self._groups, self._counts, self._number)
+        bad = self._compare(step, peers, disruptions, windows, which(over))
+        lasting = []
+        for port in sorted(runs.keys() & place.keys()):
+            run, at = runs[port], place[port]
+            windows.unclear[at] &= port not in bad
+            if self._add_window(step, run, windows, at, port in bad):
+                lasting += [port] * self._confirm(step, peers, run, windows, at, bad.get(port))
+        for port in lasting:
+            self._drop_strays(step, port, windows.counts.item(place[port]))
+        bursts = [port for port, each in bad.items() if each.is_burst]
+        episodes.end(lambda port: port in place and not (port in bad and bad[port].is_burst))
+        for port in bursts:
+            closed, count = windows.closed.item(at := place[port]), windows.counts.item(at)
+            seconds = closed - windows.opened.item(at)
+            episodes.add(step.rules, port, closed, seconds, count, runs[port].lasts)
+        for port in episodes.recurring.keys() & bursts:
+            self._judge_bursts(step, peers, runs[port])
 
-    def _judge_windows(self, step: Step, track: CounterTrack, windows: _Windows) -> None:
-        rows, peers = windows.rows, Peers(self._rules, step, track)
-        high, bad, burst = np.zeros((3, len(rows)), np.bool_)
-        rules = step.rules.at(windows.ports)
-        rule = self.rule(rules)
-        over = _is_over(step, windows.ports, windows.rate, rule.floor, rule.sprayed_floor)
-        # A stray count after a flood is not more of the flood.
-        over &= ~(windows.rate * rules.rates.times_usual < self.level[rows])
-        if anywhere(over):
-            high[over], bad[over], burst[over] = self._compare(step, peers, windows.only(over))
-        self._learn(step, windows.only(~high & (windows.rate > 0)))
-        # While something disturbs the fabric, a window shows neither what is usual nor a recovery.
-        unclear = np.zeros(len(rows), np.bool_)
-        if self.measure.follows_outages and anywhere(some := (windows.rate > 0) & ~bad):
-            ports, opened = windows.ports[some], windows.opened[some]
-            unclear[some] = outages.elsewhere(self._rules, step, ports, opened + np.inf, opened)
-        self._remember(step, windows.only((windows.rate > 0) & ~unclear))
-        self.counted_at[rows[unclear]] = windows.closed[unclear]
-        # A narrow counter can fill before the hold is over, and shows nothing after that. If this
-        # run took it most of the way, the run is taken to go on.
-        filled = track.saturated[windows.ports] & (self.credit[rows] > 0)
-        if anywhere(filled):
-            filled &= self.run_count[rows] > track.last[windows.ports] / 2
-            filled &= ~outages.on_own_link(step, windows.ports, windows.opened)
-        self._add_credit(step, windows.only(~unclear | filled), (bad | filled)[~unclear | filled])
-        self.high_since[rows[~high & (self.credit[rows] == 0)]] = np.nan
-        if anywhere(bad):
-            self._add_bad(windows.only(bad))
-        if anywhere(bad | filled):
-            self._confirm(step, peers, windows.only(bad | filled))
-        self.episodes.end(lambda ports: np.isin(ports, windows.ports[~burst]))
-        if anywhere(burst):
-            self._add_bursts(step, peers, windows.only(burst))
-
-    def _compare(self, step: Step, peers: Peers, windows: _Windows) -> tuple[Bools, Bools, Bools]:
-        """Return which windows are high, which of those are bad, and which of those are bursts."""
-        rows, ports, rate = windows.rows, windows.ports, windows.rate
-        rule = step.rules.at(self.port).rates
-        age = (step.now - self.counted_at).astype(np.float32)
-        levels = np.maximum(self.rate, self.mean * np.exp(-age / rule.learn_for))
-        peaks = np.maximum(self.rate, self.peak * np.exp(-age / rule.quiet))
-        usual, limit, burst_limit = np.full((3, len(rows)), np.nan, np.float32)
-        for chosen, alike in peers.alike(ports):
-            level = peers.usual(alike, lambda x: self.of(levels, x))
-            usual[chosen], limit[chosen] = level.common, peers.limit(level, ports[chosen])
-            peak = peers.usual(alike, lambda x: self.of(peaks, x))
-            burst_limit[chosen] = peers.limit(peak, ports[chosen])
-        self.usual[rows] = usual
-        stands_out = (rate > limit) | self._has_risen(step, windows, usual)
+    def _compare(
+        self, step: Step, peers: Peers, disruptions: Disruptions, windows: Windows, over: Indices
+    ) -> dict[int, _Bad]:
+        """Start a run for each high window among those `over` the floor. Return the bad ones."""
+        if not over.size:
+            return {}
+        ports, rate = windows.ports[over], windows.rate[over]
+        usual, limit = rate * np.nan, rate * np.nan
         excessive = self._is_excessive(step, ports, rate)
-        high = stands_out | excessive
-        starting = high & np.isnan(self.high_since[rows])
-        self.high_since[rows[starting]] = windows.opened[starting]
-        bad = high.copy()
-        if self.measure.follows_outages and anywhere(high):
-            since, opened = self.high_since[rows[high]], windows.opened[high]
-            bad[high] = ~outages.elsewhere(self._rules, step, ports[high], since, opened)
-        if self.measure.end_to_end and anywhere(bad):
-            since = self.high_since[rows[high]]
-            limits = peers.job_limits(ports[high], since, lambda x: self.of(levels, x))
-            stands_out[high] &= rate[high] > limits
-            # An adapter that was alone for a while keeps the blame, if others join it.
-            stands_out |= high & (self.credit[rows] > _LEAD) & ~self.shared[rows]
-            bad &= stands_out | excessive
-            self.shared[rows[bad]] = (~stands_out & ~np.isnan(usual))[bad]
-            self._note_jobs(step, ports[bad & self.shared[rows]])
-        return high, bad, bad & (excessive | ~(rate <= burst_limit)) & ~self.shared[rows]
+        is_burst = rate > 0
+        for chosen, alike in peers.alike(ports):
+            level, own = peers.usual(alike), ports[chosen]
+            usual[chosen], limit[chosen] = level.common, peers.limit(level, own)
+            if anywhere(~excessive[chosen]):
+                is_burst[chosen] = rate[chosen] > peers.limit(peers.usual(alike, True), own)
+        stands_out = rate > limit
+        if anywhere(~stands_out):
+            stands_out |= self._has_risen(step, windows.rows[over], ports, rate, usual)
+        windows.high[over] = is_high = stands_out | excessive
+        for port, each in zip(ports.tolist(), usual.tolist(), strict=True) if self.runs else ():
+            if port in self.runs:
+                self.runs[port].usual = each
+        if not (high := which(is_high)).size:
+            return {}
+        runs, opened = [], windows.opened[over[high]]
+        for at, start in zip(high.tolist(), opened.tolist(), strict=True):
+            if not (run := self.runs.get(port := ports.item(at))):
+                run = self.runs[port] = Run(port, usual=usual.item(at))
+            run.high_since = min(run.high_since, start)
+            runs.append(run)
+        since, excused = np.array([x.high_since for x in runs]), windows.unclear[over[high]]
+        if anywhere(excused):
+            excused = disruptions.explain(ports[high], opened, since)
+        in_job = None
+        if self.measure.end_to_end and anywhere(~excused):
+            in_job = peers.job_limits(ports[high], since)
+        bad = {}
+        for index in which(~excused).tolist():
+            run, at = runs[index], high.item(index)
+            if in_job is not None:
+                is_alone = stands_out.item(at) and rate.item(at) > in_job.item(index)
+                # An adapter that was alone for a while keeps the blame, if others join it.
+                is_alone = is_alone or (run.credit > _LEAD and not run.shared)
+                if not (is_alone or excessive.item(at)):
+                    continue
+                run.shared = not (is_alone or math.isnan(run.usual))
+                if run.shared:
+                    self._note_job(step, run.port)
+            is_large = excessive.item(at) or is_burst.item(at)
+            bad[run.port] = _Bad(excessive.item(at), is_large and not run.shared)
+        return bad
 
-    def _note_jobs(self, step: Step, ports: Indices) -> None:
-        for port in ports.tolist():
-            for each in step.placement.traffic.on_host.get(step.wiring.node_of.item(port), ()):
-                if not each.assumed:
-                    self.jobs[port] = each.job.name
+    def _note_job(self, step: Step, port: int) -> None:
+        for each in step.placement.traffic.on_host.get(step.wiring.node_of.item(port), ()):
+            if not each.assumed:
+                self.jobs[port] = each.job.name
 
-    def _has_risen(self, step: Step, windows: _Windows, usual: Floats) -> Bools:
+    def _has_risen(
+        self, step: Step, rows: Indices, ports: Indices, rate: Floats, usual: Floats
+    ) -> Bools:
         """Whether each rate is far above both the port's own past and its peers, if it has any."""
-        rule, rows = step.rules.at(windows.ports).rates, windows.rows
-        is_known = self.learnt[rows] >= rule.learn_for
+        rule, learnt = step.rules.at(ports).rates, self._counts.learnt[rows]
         # With no peers, there is only its silence until now to go by.
-        was_silent = np.isnan(usual) & (self.learnt[rows] == 0)
-        is_known |= was_silent & (step.now - self._watched_since > rule.learn_for)
-        risen: Bools = windows.rate > rule.times_usual * np.fmax(self.past[rows], usual)
-        return risen & is_known
+        was_silent = np.isnan(usual) & (learnt == 0)
+        is_known = was_silent & (step.now - self.watched_since > rule.learn_for)
+        risen: Bools = rate > rule.times_usual * np.fmax(self._counts.past[rows], usual)
+        risen &= is_known | (learnt >= rule.learn_for)
+        return risen
 
     def _is_excessive(self, step: Step, ports: Indices, rate: Floats) -> Bools:
         """Whether each rate is a fault whatever the peers count."""
@@ -211,119 +206,111 @@ class RateHistory(PortRows):
         readings, impact, direction = step.readings, self._rules.impact, self.measure.packets
         senders = ports if direction == "tx" else step.wiring.far[ports]
         load = readings.smooth_load[senders]
-        rates = load * readings.bit_rate[senders] / np.float32(8 * impact.packet_bytes)
+        rates: Floats = load * readings.bit_rate[senders] / (8 * impact.packet_bytes)
         if track := readings.sampled(f"{direction}_packets"):
             rates = np.fmax(rates, track.delta[ports] / track.span[ports])
-        return np.where(load > impact.busy, rates, np.float32(np.nan))
+        rates[~(load > impact.busy)] = np.nan
+        return rates
 
-    def _remember(self, step: Step, windows: _Windows) -> None:
-        rule, rows, rate = step.rules.at(windows.ports).rates, windows.rows, windows.rate
-        age = np.maximum(windows.closed - self.counted_at[rows], 0)
-        gained = rate * -np.expm1(-windows.seconds / rule.learn_for)
-        self.mean[rows] = self.mean[rows] * np.exp(-age / rule.learn_for) + gained
-        self.peak[rows] = np.maximum(self.peak[rows] * np.exp(-age / rule.quiet), rate)
-        self.counted_at[rows] = windows.closed
+    def _add_window(self, step: Step, run: Run, windows: Windows, at: int, is_bad: bool) -> bool:
+        """Add one window to a run, and return whether it counts as bad."""
+        opened, closed = windows.opened.item(at), windows.closed.item(at)
+        is_filled = run.credit > 0 and self._has_filled(step, run, opened)
+        if is_filled or not windows.unclear.item(at):
+            self._add_credit(step, run, opened, closed, is_bad or is_filled)
+        if run.credit:  # Its next window must close, even if it counts nothing.
+            self._counts.opened[windows.rows.item(at)] = closed
+        elif not windows.high.item(at):
+            run.high_since = math.inf
+        if is_bad:
+            rate = windows.counts.item(at) / (closed - opened)
+            run.level = rate if math.isnan(run.level) else run.level + (rate - run.level) / _SAMPLES
+            run.last, run.count = closed, run.count + windows.counts.item(at)
+        return is_bad or is_filled
 
-    def _learn(self, step: Step, windows: _Windows) -> None:
-        rows, seconds = windows.rows, windows.seconds
-        memory = step.rules.at(windows.ports).rates.memory
-        self.learnt[rows] = np.minimum(self.learnt[rows] + seconds, memory)
-        weight = np.minimum(seconds / self.learnt[rows], 1)
-        self.past[rows] += (windows.rate - self.past[rows]) * weight
+    def _has_filled(self, step: Step, run: Run, opened: float) -> bool:
+        """A narrow counter can fill before the hold is over, and shows nothing after that.
 
-    def _add_credit(self, step: Step, windows: _Windows, bad: Bools) -> None:
+        If this run took it most of the way, the run is taken to go on.
+        """
+        track = step.readings.counters[self.measure.counter]
+        if not (track.saturated.item(run.port) and run.count > track.last.item(run.port) / 2):
+            return False
+        return not on_own_link(step, np.array([run.port]), np.array([opened])).item()
+
+    def _add_credit(self, step: Step, run: Run, opened: float, closed: float, bad: bool) -> None:
         # A path's counter waits longer, so that the link which loses its packets is found first.
-        samples = _SAMPLES + self.measure.end_to_end
-        hold = step.rules.at(windows.ports).rates.hold
-        share = np.minimum(windows.seconds * _SAMPLES / hold, 1) / samples
-        rows = windows.rows
-        starting = bad & (self.credit[rows] == 0) & ~self.lasts[rows]
-        self.began[rows[starting]] = windows.opened[starting]
-        self.run_count[rows[starting]] = self.run_windows[rows[starting]] = 0
-        self.run_windows[rows] += bad
-        credit = np.minimum(self.credit[rows] + np.where(bad, share, -share), 1)
-        self.credit[rows] = np.where(credit < 1e-3, 0, credit)
-        self.level[rows[(credit < 1e-3) & ~self.lasts[rows] & ~self.recurs[rows]]] = np.nan
+        samples, hold = _SAMPLES + self.measure.end_to_end, step.rules.of(run.port).rates.hold
+        share = min((closed - opened) * _SAMPLES / max(hold, 1e-9), 1) / samples
+        if bad and not run.credit and not run.lasts:
+            run.began, run.count, run.windows = opened, 0, 0
+        run.windows += bad
+        run.credit = min(run.credit + (share if bad else -share), 1)
+        if run.credit > 1 - 1e-9:  # Shares do not add up exactly.
+            run.credit = 1
+        elif run.credit < 1e-3:
+            run.credit, run.level = 0, run.level if run.is_reported else math.nan
 
-    def _add_bad(self, windows: _Windows) -> None:
-        rows, rate = windows.rows, windows.rate
-        level = np.where(np.isnan(self.level[rows]), rate, self.level[rows])
-        self.level[rows], self.last[rows] = level + (rate - level) / _SAMPLES, windows.closed
-        self.run_count[rows] += windows.counts
+    def _confirm(
+        self, step: Step, peers: Peers, run: Run, windows: Windows, at: int, bad: _Bad | None
+    ) -> bool:
+        """Report a port whose bad windows have lasted. Return whether that is new."""
+        rule, lasted = self.rule(step.rules.of(run.port)), run.lasts
+        if run.credit > 0.99 and not lasted:
+            seconds = windows.closed.item(at) - windows.opened.item(at)
+            run.lasts = not self._may_be_chance(step, peers, run, seconds)
+        run.warns |= run.lasts and run.level >= rule.warn and run.count >= rule.warn_count
+        # One sample cannot tell a burst from a rate, so only an excess pages.
+        if step.is_final and windows.counts.item(at) >= _SAMPLES:
+            run.lasts, run.warns = True, run.warns or bool(bad and bad.is_excessive)
+        return run.lasts and not lasted
 
-    def _confirm(self, step: Step, peers: Peers, windows: _Windows) -> None:
-        """Report the ports whose bad windows have lasted."""
-        rows, rate, rule = windows.rows, windows.rate, self.rule(step.rules.at(windows.ports))
-        lasts = self.credit[rows] > 0.99
-        for each in which(lasts & ~self.lasts[rows]).tolist():
-            lasts[each] = not self._may_be_chance(step, peers, rows[each], windows.seconds[each])
-        warns = (lasts | self.lasts[rows]) & (self.level[rows] >= rule.warn)
-        warns &= self.run_count[rows] >= rule.warn_count
-        if step.is_final:  # One sample cannot tell a burst from a rate, so only an excess pages.
-            enough = windows.counts >= _SAMPLES
-            lasts |= enough
-            warns |= enough & self._is_excessive(step, windows.ports, rate)
-        new = lasts & ~self.lasts[rows]
-        for port, count in zip(windows.ports[new], windows.counts[new], strict=True):
-            self._drop_strays(port, count / step.rules.of(port).rates.times_usual)
-        self.lasts[rows] |= lasts
-        self.warns[rows] |= warns
-
-    def _may_be_chance(self, step: Step, peers: Peers, row: int, seconds: float) -> bool:
+    def _may_be_chance(self, step: Step, peers: Peers, run: Run, seconds: float) -> bool:
         """Whether a run of long samples may be separate bursts, such as the peers have."""
-        port, windows = self.port.item(row), self.run_windows.item(row)
-        rules = step.rules.of(port)
-        since = max(self._watched_since, step.now - self.episodes.memory(rules))
-        size = self.run_count.item(row) / windows
-        each = min(seconds * peers.bursts_per_second(self.episodes, port, size, since), 0.5)
-        return bool(each**windows * DAY / seconds > rules.rates.run_chance)
+        rules = step.rules.of(run.port)
+        since = max(self.watched_since, step.now - self.episodes.memory(rules))
+        often = peers.bursts_per_second(self.episodes, run.port, run.count / run.windows, since)
+        return min(seconds * often, 0.5) ** run.windows * DAY / seconds > rules.rates.run_chance
 
-    def _drop_strays(self, port: int, least: float) -> None:
+    def _drop_strays(self, step: Step, port: int, count: float) -> None:
         """Forget the far smaller bursts before a fault, which would make it seem to recur."""
-        episodes = self.episodes
-        episodes.drop((episodes.port == port) & (episodes.peak < least))
-        if np.count_nonzero(episodes.port == port) < 2:
-            episodes.recurring.pop(int(port), None)
+        least, episodes = count / step.rules.of(port).rates.times_usual, self.episodes
+        episodes.keep(port, own := [x for x in episodes.by_port.get(port, ()) if x.peak >= least])
+        if len(own) < 2:
+            episodes.recurring.pop(port, None)
 
-    def _add_bursts(self, step: Step, peers: Peers, windows: _Windows) -> None:
-        rows, ports, episodes = windows.rows, windows.ports, self.episodes
-        episodes.add(
-            step.rules, ports, windows.closed, windows.seconds, windows.counts, self.lasts[rows]
-        )
-        if not episodes.recurring:
-            return
-        for row, port in zip(rows.tolist(), ports.tolist(), strict=True):
-            if bursts := episodes.recurring.get(port):
-                rules = step.rules.of(port)
-                rule = self.rule(rules)
-                watched = min(max(step.now - self._watched_since, 1), episodes.memory(rules))
-                self.recurs[row] = (
-                    self.recurs[row]
-                    or self.lasts[row]
-                    or bursts.episodes >= (rule.always_bursts or np.inf)
-                    or peers.chance_of_bursts(episodes, port, watched) < rules.rates.chance
-                )
-                is_large = self.level[row] >= rule.warn and bursts.total >= rule.warn_count
-                self.warns[row] |= self.recurs[row] and is_large
+    def _judge_bursts(self, step: Step, peers: Peers, run: Run) -> None:
+        """Report a port whose bursts recur, unless its peers' do too."""
+        rules, bursts = step.rules.of(run.port), self.episodes.recurring[run.port]
+        rule = self.rule(rules)
+        if not (run.is_reported or bursts.episodes >= (rule.always_bursts or math.inf)):
+            watched = min(max(step.now - self.watched_since, 1), self.episodes.memory(rules))
+            if not peers.chance_of_bursts(self.episodes, run.port, watched) < rules.rates.chance:
+                return
+        run.recurs = True
+        run.warns |= run.level >= rule.warn and bursts.total >= rule.warn_count
 
-    def _expire(self, step: Step, track: CounterTrack) -> None:
-        quiet, episodes = step.rules.at(self.port).rates.quiet, self.episodes
+    def expire(self, step: Step) -> None:
+        """End the faults that are over, and the runs that came to nothing."""
+        episodes, track = self.episodes, step.readings.counters.get(self.measure.counter)
         episodes.expire(step.rules, step.now, step.renewed)
         episodes.excuse(step.down_log.disturbed_at)
-        if anywhere(self.lasts) or anywhere(self.recurs):
+        for port, run in list(self.runs.items()) if track else ():
+            assert track
+            quiet, at = step.rules.of(port).rates.quiet, track.at.item(port)
             # A counter that is stuck, or is no longer read, does not show that the fault is over.
-            self.lasts &= (track.at[self.port] - self.last < quiet) | track.saturated[self.port]
-            self.lasts &= step.now - track.at[self.port] < self._rules.incident.forget_after
-            self.recurs &= np.isin(self.port, list(episodes.recurring))
-            over = ~self.lasts & ~self.recurs
-            self.warns[over], self.level[over & (self.credit == 0)] = False, np.nan
+            run.lasts &= at - run.last < quiet or track.saturated.item(port)
+            run.lasts &= step.now - at < self._rules.incident.forget_after
+            run.recurs &= port in episodes.recurring
+            if not run.is_reported:
+                run.warns, run.level = False, run.level if run.credit else math.nan
+                if (not run.credit and run.high_since == math.inf) or step.now - at > 2 * quiet:
+                    del self.runs[port]
         if self.jobs:
-            held = self.port[self.shared & (self.lasts | self.recurs | (self.credit > 0))]
+            held = [x.port for x in self.runs.values() if x.shared and (x.is_reported or x.credit)]
             # A job's ports leave together, or the last to clear would seem to be at fault alone.
-            jobs = {self.jobs[port] for port in held.tolist() if port in self.jobs}
+            jobs = {self.jobs[port] for port in held if port in self.jobs}
             self.jobs = {port: job for port, job in self.jobs.items() if job in jobs}
-        if anywhere(old := self.counted_at < step.now - 2 * quiet):
-            self.drop(old & ~self.lasts & ~self.recurs & (self.count == 0))
 
 
 def _is_over(
@@ -331,6 +318,6 @@ def _is_over(
 ) -> Bools:
     """Whether each rate is over its limit. An adapter that sprays may have a limit of its own."""
     over: Bools = rate > (np.inf if limit is None else limit)
-    if sprayed is None:
+    if sprayed is None or not anywhere(sprays := step.wiring.sprays[ports]):
         return over
-    return np.where(step.wiring.sprays[ports] & ~np.isnan(sprayed), rate > sprayed, over)
+    return np.where(sprays & ~np.isnan(sprayed), rate > sprayed, over)

@@ -8,7 +8,7 @@ import numpy as np
 from fabwatch.engine.impact.traffic.flows import PlacedJob
 from fabwatch.engine.step import Step
 from fabwatch.model.rules import Rules
-from fabwatch.util.arrays import Bools, Doubles, Indices, which
+from fabwatch.util.arrays import Bools, Doubles, Indices, smallest, which
 
 
 class _Disruption(NamedTuple):
@@ -24,17 +24,31 @@ def on_own_link(step: Step, ports: Indices, opened: Doubles) -> Bools:
     return disturbed
 
 
-def elsewhere(rules: Rules, step: Step, ports: Indices, since: Doubles, opened: Doubles) -> Bools:
-    """Whether each port's counts, high `since` then, came with a disruption that still lasts."""
-    wiring, settle = step.wiring, step.rules.at(ports).rates.settle
-    excused = np.zeros(len(ports), np.bool_)
-    earliest = since + settle + np.maximum(step.readings.spacing[ports], rules.rates.window)
-    for start, end, job in _disruptions(rules, step, float((opened - settle).min())):
-        follows = (start < earliest) & (opened < end + settle)
-        if job:
-            follows &= ~wiring.on_host[ports] | np.isin(wiring.node_of[ports], job.hosts)
-        excused |= follows
-    return excused
+class Disruptions:
+    """The link downs, and the starts and ends of jobs, that may show in one step's windows."""
+
+    def __init__(self, rules: Rules, step: Step, ports: Indices, opened: Doubles) -> None:
+        self._rules, self._step = rules, step
+        after = smallest(opened - step.rules.at(ports).rates.settle)
+        self._found = _disruptions(rules, step, after)
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def explain(self, ports: Indices, opened: Doubles, since: Doubles | float = np.inf) -> Bools:
+        """Whether each port's counts, high `since` then, came with a disruption that lasts."""
+        step, excused = self._step, np.zeros(len(ports), np.bool_)
+        settle, spacing = step.rules.at(ports).rates.settle, step.readings.spacing[ports]
+        earliest = since + settle + np.maximum(spacing, self._rules.rates.window, dtype=np.float64)
+        on_switch, nodes = ~step.wiring.on_host[ports], step.wiring.node_of[ports]
+        for start, end, job in self._found:
+            follows = (start < earliest) & (opened < end + settle)
+            if job:
+                in_job = np.zeros(len(step.wiring.nodes), np.bool_)
+                in_job[job.hosts] = True
+                follows &= on_switch | in_job[nodes]
+            excused |= follows
+        return excused
 
 
 def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
@@ -57,10 +71,11 @@ def _disruptions(rules: Rules, step: Step, after: float) -> set[_Disruption]:
 def _downs(step: Step, after: float) -> Iterator[tuple[int, float, float, float]]:
     """Yield a port of each link that went down or was shut down, between when, and until when."""
     log, busy_at = step.down_log, step.placement.busy_at
-    for link in which(log.disturbed_at > after).tolist():
+    for link in step.ever_down[log.disturbed_at[step.ever_down] > after].tolist():
         if history := log.histories.get(link):
-            yield from (
-                (link, x.after, x.by, x.ended or step.now) for x in history.losses if x.times
-            )
-    for port in which((log.state.disabled_until == np.inf) & (busy_at > -np.inf)).tolist():
-        yield port, busy_at.item(port), busy_at.item(port), step.now
+            for each in history.losses:
+                if each.times and (ended := each.ended or step.now) > after:
+                    yield link, each.after, each.by, ended
+    for port in which(log.state.disabled_until == np.inf).tolist():
+        if (stopped := busy_at.item(port)) > -np.inf:
+            yield port, stopped, stopped, step.now

@@ -1,4 +1,4 @@
-"""Judges a port's errors over hours and days: bursts that recur, and a rate that climbs.
+"""Finds a rate of errors that climbs over hours.
 
 The test for a climb compares likelihoods of the times at which errors came, given their number.
 At a steady rate those times are uniform, whatever the rate. The likelihood ratio of any one curve
@@ -11,16 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.common.episodes import Episodes
-from fabwatch.engine.common.port_arrays import PortArrays, column
+from fabwatch.engine.common.port_arrays import column
 from fabwatch.engine.common.port_rows import PortLog
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.engine.step import Step
 from fabwatch.model.state_codec import StateCodec
-from fabwatch.util.arrays import Doubles, Floats, Indices, anywhere, which
+from fabwatch.util.arrays import Doubles, Floats, Indices, largest, which
 from fabwatch.util.units import DAY, MINUTE
 
-_ENDED_SHARE = 0.1  # Of a burst. Fewer errors than this in a minute end it.
 _TEST_EVERY = MINUTE
 _MAX_ROWS = 200_000  # With more, the memory gets shorter.
 _MAX_SPAN = 15 * MINUTE  # A longer sample does not say when its errors came.
@@ -31,47 +29,6 @@ _OVER_A_STEP = 3.0  # A curve must fit better than any one step up does, by this
 _SCALES = np.tile(np.geomspace(15, 240, 9) * MINUTE, 3)[:, None]
 _STEADY = np.repeat([0.01, 0.1, 0.4], 9)[:, None]
 _TRIES_A_DAY = len(_SCALES) * DAY / _TEST_EVERY * 4  # A link has two ends, each with two counters.
-
-
-class _Recent(PortLog):
-    """The errors of about the last minute, for the ports that had any."""
-
-    errors = column(np.float32, 0)
-
-
-class Bursts(Episodes):
-    """Bursts of errors. Their size does not depend on how many samples they are spread over."""
-
-    def __init__(self, limit: str) -> None:
-        super().__init__(lambda rules: rules.link_errors.recurs)
-        self._limit = limit
-        self._recent = _Recent()
-
-    def parts(self) -> dict[str, PortArrays]:
-        return {"recent": self._recent}
-
-    def forget(self, ports: Indices) -> None:
-        super().forget(ports)
-        self._recent.forget(ports)
-
-    def add_sample(self, step: Step, sample: ErrorSample, ports: Indices, warned: Indices) -> None:
-        """Add the samples of these ports: all that have errors, or had any lately."""
-        recent, errors, span = self._recent, sample.errors[ports], sample.span[ports]
-        level = errors.copy()
-        if anywhere(judged := np.isin(recent.port, ports)):
-            rows = ports.searchsorted(recent.port[judged])
-            level[rows] += recent.errors[judged] * np.exp(-span[rows] / MINUTE)
-            recent.drop(judged)
-        allowed = step.readings.limits(self._limit)[ports] * sample.bits[ports] / span * MINUTE
-        size = np.maximum(allowed, step.rules.at(ports).link_errors.burst_errors)
-        if anywhere(kept := level >= 1):
-            recent.append(ports[kept], errors=np.minimum(level, size)[kept])
-        self.end(lambda x: np.isin(x, ports[level < _ENDED_SHARE * size]))
-        if anywhere(hit := (level >= size) & (errors > 0)):
-            ports = ports[hit]
-            self.add(
-                step.rules, ports, sample.at[ports], span[hit], errors[hit], np.isin(ports, warned)
-            )
 
 
 class Climb(NamedTuple):
@@ -103,24 +60,25 @@ class Growth(PortLog):
             for port in self.climbing.keys() & ports.tolist():
                 del self.climbing[port]
 
-    def add_sample(self, step: Step, sample: ErrorSample, ports: Indices) -> None:
-        """Add the samples of these ports, which have errors and no warning yet."""
+    def add(self, step: Step, ports: Indices, sample: ErrorSample | None) -> None:
+        """Add the samples of any ports that have errors and no warning yet."""
         self._since = self._since or step.now
-        if (ports := ports[sample.span[ports] <= _MAX_SPAN]).size:
-            errors = sample.errors[ports]
-            self.append(ports, at=sample.at[ports], span=sample.span[ports], errors=errors)
+        if sample and (brief := which(sample.span <= _MAX_SPAN)).size:
+            errors, _, span, at = sample
+            self.append(ports[brief], at=at[brief], span=span[brief], errors=errors[brief])
         if self.size and step.now - self._tested_at >= _TEST_EVERY - 1e-3:
             longest = max(each.link_errors.growth_memory for each in step.rules.classes)
             self._since = max(self._since, step.now - longest)
             if self.size > _MAX_ROWS:
                 self._since = max(self._since, self.at.item(-_MAX_ROWS))
             self.drop(self.at <= _start(step, self.port, self._since))
-            if self.errors.sum() >= _MIN_ERRORS:
+            if largest(self.at) > self._tested_at and self.errors.sum() >= _MIN_ERRORS:
                 self._test(step, self._since)
             self._tested_at = step.now
 
     def _test(self, step: Step, earliest: float) -> None:
-        ports, owner = np.unique(self.port, return_inverse=True)
+        ports = np.array(sorted(set(self.port.tolist())), np.intp)
+        owner = ports.searchsorted(self.port)
         errors = np.bincount(owner, self.errors)
         mean_age = np.bincount(owner, self.errors * (step.now - self.at)) / errors
         watched = step.now - _start(step, ports, earliest)
