@@ -163,7 +163,7 @@ class UmadPort:
         self._next_id = first + len(lids)
 
         rows = build_requests(attribute, header, self._m_key, first, lids, ports, routes)
-        requests, row_size = (ctypes.c_char * rows.size).from_buffer(rows), header + _MAD_SIZE
+        requests, row_size = (ctypes.c_char * rows.size).from_buffer(rows.data), header + _MAD_SIZE
         reply, length, byref = ctypes.create_string_buffer(row_size), ctypes.c_int(), ctypes.byref
         read_reply = struct.Struct(f">4xI{header - 8}x3xBH6xI{_DATA - 16}x{size}s").unpack_from
         send, receive = self._library.umad_send, self._library.umad_recv
