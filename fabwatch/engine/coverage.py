@@ -1,6 +1,6 @@
 """What each kind of fault needs of the sources, and the links on which they fall short."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import Literal, NamedTuple
 
@@ -139,10 +139,14 @@ def lapsed_values(step: Step, rules: Rules) -> dict[tuple[str, ...], Indices]:
     """Return, by group of values, the ports that gave some and now give none that can move."""
     readings, lapsed = step.readings, {}
     tracks: dict[str, CounterTrack | GaugeTrack] = {**readings.counters, **readings.gauges}
-    stopped = _stopped(step, 2 * rules.bad_readings.longest_refresh)  # A slow source may lose one.
-    for values, names in _members(tuple(tracks)) if stopped else ():
+    groups, needed = _members(tuple(tracks))
+    after = 2 * rules.bad_readings.longest_refresh  # A slow source may lose one sample.
+    stopped = _stopped(step, {name: tracks[name] for name in needed}, after)
+    for values, names in groups.items() if stopped else ():
+        if stopped.keys().isdisjoint(names):
+            continue
         ports = reduce(union, [stopped.get(name, NO_PORTS) for name in names])
-        for name in names if ports.size else ():
+        for name in names:
             if (own := stopped.get(name, NO_PORTS)) is not ports:
                 ports = ports[is_in(ports, own) | (tracks[name].at[ports] == -np.inf)]
         if values == ("up",):  # A log of events is silent until something changes.
@@ -153,24 +157,26 @@ def lapsed_values(step: Step, rules: Rules) -> dict[tuple[str, ...], Indices]:
 
 
 @lru_cache(maxsize=8)
-def _members(names: tuple[str, ...]) -> list[tuple[tuple[str, ...], list[str]]]:
-    """Return each group that has any of these values, and those that it has."""
-    found = ((values, [x for x in names if split_lane(x)[0] in values]) for values in _GROUPS)
-    return [(values, own) for values, own in found if own]
+def _members(names: tuple[str, ...]) -> tuple[dict[tuple[str, ...], list[str]], set[str]]:
+    """Return these values by group, and all those that are in a group."""
+    groups = {values: [x for x in names if split_lane(x)[0] in values] for values in _GROUPS}
+    return groups, set().union(*groups.values())
 
 
-def _stopped(step: Step, seconds: float) -> dict[str, Indices]:
+def _stopped(
+    step: Step, tracks: Mapping[str, CounterTrack | GaugeTrack], seconds: float
+) -> dict[str, Indices]:
     """Return, by value, the ports that gave it and are now overdue or full, if there are any."""
-    readings, stopped = step.readings, {}
-    for tracks, samples in ((readings.counters, GAP_INTERVALS), (readings.gauges, _GAUGE_SAMPLES)):
-        overdue: dict[int, Indices] = {}  # Tracks that were read alike share their times.
-        for name, track in tracks.items():
-            if (ports := overdue.get(id(track.at))) is None:
-                ports = overdue[id(track.at)] = _overdue(step, track.at, samples, seconds)
-            if isinstance(track, CounterTrack) and anywhere(track.saturated):
-                ports = union(ports, which(track.saturated))
-            if ports.size:
-                stopped[name] = ports
+    stopped = {}
+    overdue: dict[tuple[int, int], Indices] = {}  # Tracks that were read alike share their times.
+    for name, track in tracks.items():
+        samples = GAP_INTERVALS if isinstance(track, CounterTrack) else _GAUGE_SAMPLES
+        if (ports := overdue.get(key := (id(track.at), samples))) is None:
+            ports = overdue[key] = _overdue(step, track.at, samples, seconds)
+        if isinstance(track, CounterTrack) and anywhere(track.saturated):
+            ports = union(ports, which(track.saturated))
+        if ports.size:
+            stopped[name] = ports
     return stopped
 
 

@@ -105,9 +105,14 @@ class Batch:
             counters.setdefault("tx_stall_seconds", Counter(ticks.raw, tick, ticks.ceiling))
         if FEC_BINS[1] in counters and "corrected_bits" not in counters:
             # A wrong symbol nearly always holds one wrong bit.
-            bins = {wrong: counters[x].raw for wrong, x in enumerate(FEC_BINS) if x in counters}
-            symbols = sum(np.where(x == MISSING, 0, x) * np.uint64(n) for n, x in bins.items())
-            counters["corrected_bits"] = Counter(np.where(bins[1] == MISSING, MISSING, symbols))
+            first = counters[FEC_BINS[1]].raw
+            symbols = first.copy()
+            for wrong, name in enumerate(FEC_BINS[2:], 2):
+                if name in counters:
+                    raw = counters[name].raw
+                    np.add(symbols, raw * np.uint64(wrong), out=symbols, where=raw != MISSING)
+            symbols[first == MISSING] = MISSING
+            counters["corrected_bits"] = Counter(symbols)
         return counters
 
 

@@ -85,6 +85,28 @@ def test_a_counter_that_most_ports_lack_is_counted_without_judging():
     assert (track.moved.tolist(), track.total[3]) == ([3], 5)
 
 
+@pytest.mark.parametrize("in_order", [True, False])
+def test_each_block_of_a_large_batch_keeps_its_odd_readings_apart(in_order):
+    ports = 150_000
+    rows = slice(0, ports) if in_order else np.arange(ports)[::-1]
+    track = CounterTrack(ports, 10, Check(Bound(floor=100), 0))
+    gains = np.arange(ports) % 50
+    missing, fallen, sudden = [0, 49_152, ports - 1], [49_151, 100_000], [7, 98_304]
+    for time in (0, 1):
+        raw = np.uint64(1000 + time * gains)
+        if time:
+            raw[missing], raw[fallen], raw[sudden] = MISSING, 1, 5000
+        track.begin_step()
+        track.add(Sweep(rows, 10.0 * time, 1), Counter(raw[rows]))
+    assert sorted(track.check.pop_claims().ports) == sorted(fallen + sudden)
+    delta = gains.astype(float)
+    delta[missing + fallen + sudden] = np.nan
+    np.testing.assert_array_equal(track.delta, delta)
+    np.testing.assert_array_equal(track.total, np.nan_to_num(delta))
+    np.testing.assert_array_equal(track.last, 1000 + track.total)
+    np.testing.assert_array_equal(track.at, 10 * ~np.isnan(delta))
+
+
 def test_a_setting_is_one_object_until_it_changes():
     gauge, seen = GaugeTrack(2, 10), []
     for time, speed in enumerate((400, 400, np.nan, 200)):

@@ -94,7 +94,7 @@ class CounterTrack(PortArrays):
         check.fit(ports)
         self._spacing: dict[int, float] = {}  # By source: between its latest samples.
         self._behind_until = -np.inf  # A crash set back the totals of ports last read by then.
-        self._is_busy = False  # Many ports moved in the last batch.
+        self._is_busy = False  # Many ports moved last time. It only picks a method.
         self.begin_step()
 
     def parts(self) -> dict[str, Part]:
@@ -296,7 +296,7 @@ class CounterTrack(PortArrays):
         self, rows: Selection, raw: Counts, timing: CounterTiming, suspects: Indices
     ) -> Indices:
         """Count every row, a block at a time. Those that are left out gain 0."""
-        totals, moved, found = self.total, 0, []
+        totals, found = self.total, []
         kept = self.delta[skipped := ports_at(rows, timing.skipped)]
         left_out = [x for x in (timing.skipped, suspects) if x.size]
         if isinstance(rows, slice) and len(raw) == self.size:
@@ -318,9 +318,8 @@ class CounterTrack(PortArrays):
                 delta *= self.check.scale
             self.delta[ports] = delta
             self.total[ports] = np.add(delta, totals[ports], out=delta)
-            moved += int(np.count_nonzero(gained))
         self.delta[skipped] = kept
-        self._is_busy, self._moved = moved > _BUSY_SHARE * len(raw), None
+        self._is_busy, self._moved = int(np.count_nonzero(gained)) > _BUSY_SHARE * len(gained), None
         return union(suspects, np.concatenate(found)) if found else suspects
 
     def _note_moved(self, ports: Indices) -> None:
