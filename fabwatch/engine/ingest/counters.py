@@ -154,8 +154,7 @@ class CounterTrack(PortArrays):
         suspects, self.check.scale = self._suspects(rows, counter, timing), counter.scale
         if not self.sampled:
             self.total, self.sampled = self.total.view(), True  # History looks for a new object.
-        # The sweep may give these columns to other tracks from now on.
-        if self._private:
+        if self._private:  # From now on, the sweep may give the others to another track.
             self._private &= {"total"}
         if timing.first is not None:
             self._spacing[sweep.source] = timing.span.item(timing.first)
@@ -266,9 +265,9 @@ class CounterTrack(PortArrays):
         self.delta = np.fmax(self.delta, no_gain) if has_gains else no_gain
         if not self._is_busy:
             differs = raw != self.last[rows]
-            if not (
-                some := which(differs & timing.ordinary if timing.skipped.size else differs)
-            ).size:
+            if timing.skipped.size:
+                differs &= timing.ordinary
+            if not (some := which(differs)).size:
                 return suspects
             if len(some) <= _BUSY_SHARE * len(raw):
                 return self._count_some(rows, raw, timing, suspects, some)
@@ -319,13 +318,13 @@ class CounterTrack(PortArrays):
             self.delta[ports] = delta
             self.total[ports] = np.add(delta, totals[ports], out=delta)
         self.delta[skipped] = kept
-        self._is_busy, self._moved = int(np.count_nonzero(gained)) > _BUSY_SHARE * len(gained), None
+        self._moved = None
+        self._is_busy = int(np.count_nonzero(gained)) > _BUSY_SHARE * len(gained)  # The last block.
         return union(suspects, np.concatenate(found)) if found else suspects
 
     def _note_moved(self, ports: Indices) -> None:
         if self._moved is not None:
-            (ports := ports.copy()).sort()
-            self._moved = union(self._moved, ports)
+            self._moved = union(self._moved, np.sort(ports))
 
     def _take_back(self, ports: Indices, at: Doubles, span: Floats, change: Bytes) -> None:
         """Put these ports back as they were before a batch, in which they had been ordinary."""

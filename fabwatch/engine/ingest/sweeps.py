@@ -74,7 +74,7 @@ class Sweep(Generic[_Timing]):
         elif is_array:
             column = new.astype(old.dtype, copy=False)
         else:
-            (column := np.empty(len(old), old.dtype)).fill(new)
+            column = np.full(len(old), new, old.dtype)
         if skipped.size:
             ports = ports_at(rows, skipped)
             column[ports] = old[ports]
