@@ -183,3 +183,14 @@ def test_a_trace_is_analysed_without_the_slow_imports(tmp_path):
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "pyarrow" in imported
     assert not imported & {"pandas", "scipy", "aiohttp", "rich", "fabwatch.offline.inspection"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_names_that_first_appear_in_a_late_part_are_read_and_checked(tmp_path, encoding):
+    path, rows = tmp_path / "trace.csv", [f"{time},a,1,0" for time in range(1, 400)]
+    rows += ["400,a,1.0,0", "400, kü ,1,0", "400,a1,1,0", "400,a,11,0"]
+    path.write_text("\r\n".join(["time,node,port,link_downs", *rows]), encoding)
+    assert list(map(str, open_replay([path], pytest.fail).ports)) == ["a:1", "kü:1", "a1:1", "a:11"]
+    path.write_text("\n".join(["time,node,port,link_downs", *rows, "401,#REF!,1,0"]), encoding)
+    with pytest.raises(InputError, match="line 405: node: expected a name"):
+        open_replay([path], pytest.fail)

@@ -18,6 +18,7 @@ from fabwatch.engine.impact.removal import (
     switches_parted,
 )
 from fabwatch.engine.impact.traffic.flows import PlacedJob
+from fabwatch.engine.incidents.shared_parts import MAX_BREAKOUT
 from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
@@ -33,7 +34,6 @@ from fabwatch.util.units import list_some, plural
 
 _UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")
 _MAX_ASSESSED = 16  # Each needs a search of the fabric. The rest refer to `what-if`.
-_MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 
 
 class _Work(NamedTuple):
@@ -246,7 +246,7 @@ def _shared_parts(step: Step, node: int) -> dict[int, list[int]]:
             parts.setdefault(("serial", module.serial), []).append(port)
     shared: dict[int, list[int]] = {}
     for ports in (each for each in parts.values() if len(each) > 1):
-        if len(cabled := [x for x in ports if wiring.far.item(x) != x]) <= _MAX_BREAKOUT:
+        if len(cabled := [x for x in ports if wiring.far.item(x) != x]) <= MAX_BREAKOUT:
             for port in ports:
                 shared.setdefault(port, []).extend(cabled)
     return shared

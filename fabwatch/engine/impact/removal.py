@@ -136,7 +136,7 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         beside = gbps[wiring.ports_of(wiring.node_of[link])].max(initial=0)
         gbps[[link, wiring.far[link]]] = beside or rules.link_errors.assumed_gbps
     removed = _both_ends(wiring, used)
-    cut_off = _cut_off(paths, gbps > 0, removed)
+    cut_off = paths.without(_cut_off, gbps > 0, removed)
     own = paths.adapters_of(np.unique(wiring.node_of[cut_off]))
     still_connected = wiring.node_of[np.setdiff1d(own[gbps[own] > 0], cut_off)]
     gone = np.setdiff1d(wiring.node_of[cut_off], still_connected)
@@ -158,7 +158,7 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
     elif faulty := _only_faulty_left(situation, gbps, used):
         fault = "flap" if situation.flapping.issuperset(faulty) else "flap or lose packets"
         parted.append(f"it would leave only links that {fault}: {_link_names(wiring, faulty)}")
-    elif pair := lost_route(paths, gbps > 0, removed):
+    elif pair := paths.without(lost_route, gbps > 0, removed):
         names = " and ".join(wiring.nodes[leaf].name for leaf in pair)
         parted.append(f"{names} would have no route that goes up and then down, as a tree's do")
     objections = [*aborts, *unmanaged, *parted]
@@ -304,7 +304,7 @@ def _only_faulty_left(situation: Situation, gbps: Floats, links: list[int]) -> l
         return []
     steady = (gbps > 0) & ~_both_ends(wiring, faulty)
     trunks = [link for link in links if paths.is_trunk[link]]
-    return faulty if _cut_off(paths, steady, _both_ends(wiring, trunks)).size else []
+    return faulty if paths.without(_cut_off, steady, _both_ends(wiring, trunks)).size else []
 
 
 def _unknown_links(situation: Situation, links: Collection[int]) -> Iterator[str]:

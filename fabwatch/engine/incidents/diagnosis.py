@@ -4,7 +4,7 @@ The optical signatures follow the CorrOpt study (Zhuo et al., SIGCOMM 2017).
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from itertools import compress
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from fabwatch.engine.step import Step
 from fabwatch.model.finding import Finding, Severity, Subject
 from fabwatch.model.kinds import Kind
 from fabwatch.model.remedy import Remedies, Remedy, Verb, at_port, port_target
+from fabwatch.model.rules.links import OpticsRule
 from fabwatch.model.topology import NO_DETAILS, Circuit, Medium, PortType
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.memoize import memoized
@@ -91,30 +92,32 @@ _STEPS: dict[str | None, Remedies] = {
 }
 
 
-class _Direction(NamedTuple):
-    """One direction of a link, with its worst lane's changes in decibels. NaN is unknown."""
+class _End(NamedTuple):
+    """One end of a link, with its worst lanes' changes in decibels. NaN is unknown."""
 
-    sender: int
-    receiver: int
+    port: int
+    far: int
+    is_hot: bool
     sent: float
+    bias: float
     received: float
-    path_loss: float
+    far_sent: float
+    path_loss: float  # On the way in.
 
 
 def diagnose(step: Step, is_apart_from_heat: Callable[[Subject], bool]) -> Iterator[Finding]:
     """Yield the step's findings, with a better cause and remedies for each hardware fault."""
     is_hardware = list(map(is_hardware_fault, step.findings))
     faults = compress(step.findings, is_hardware)
-    ends = [end for x in faults if x.severity is not Severity.INFO for end in x.ports]
-    hot = set[int]()
-    if ends and HEAT in step.readings.gauges:
-        ports = np.array(ends)
-        over = step.readings.latest(HEAT)[ports] > heat_limit(step, ports)
-        hot = set(ports[over].tolist())
+    ends = _ends(step, [x for y in faults if y.severity is not Severity.INFO for x in y.ports])
+    is_any_hot = any(end.is_hot for end in ends.values())
     for finding, is_diagnosed in zip(step.findings, is_hardware, strict=True):
         if is_diagnosed:
-            is_own = hot and HEAT not in finding.evidence and is_apart_from_heat(finding.subject)
-            finding = _explain(step, finding, () if is_own else hot)
+            if ends and finding.severity is not Severity.INFO:
+                may_be_heat = is_any_hot and (
+                    HEAT in finding.evidence or not is_apart_from_heat(finding.subject)
+                )
+                finding = _explain(step, finding, [ends[x] for x in finding.ports], may_be_heat)
             if not _has_plain_cable(step.wiring, finding.ports[0]):
                 finding = _tailor_to_link(step, finding)
             if finding.kind.traits.drops_link:
@@ -128,33 +131,41 @@ def is_hardware_fault(finding: Finding) -> bool:
     return finding.kind.traits.physical and not is_known
 
 
-def _explain(step: Step, finding: Finding, hot: Collection[int]) -> Finding:
+def _ends(step: Step, listed: list[int]) -> dict[int, _End]:
+    """Read these ports' optics all at once. The result is empty if no source reads any."""
+    has_heat = HEAT in step.readings.gauges
+    if not (listed and (has_heat or step.light.levels)):
+        return {}
+    ports, worst = np.array(listed), step.light.worst
+    far, hot = step.wiring.far[ports], step.readings.latest(HEAT)[ports] > heat_limit(step, ports)
+    own = (worst(value, ports) for value in (TX, BIAS, RX))
+    ends = {}
+    for port, peer, is_hot, sent, bias, received, far_sent in zip(
+        listed, far.tolist(), hot.tolist(), *own, worst(TX, far), strict=True
+    ):
+        far_sent = math.nan if peer == port else far_sent
+        loss = (0 if math.isnan(far_sent) else far_sent) - received
+        ends[port] = _End(port, peer, is_hot, sent, bias, received, far_sent, loss)
+    return ends
+
+
+def _explain(step: Step, finding: Finding, ends: list[_End], may_be_heat: bool) -> Finding:
     """Give a warning the cause and remedies that both ends' optics point to, if any."""
-    if finding.severity is Severity.INFO:
-        return finding
-    wiring, worst, suspect = step.wiring, step.light.worst, finding.ports[0]
-    names, sent, into = dict[int, str](), dict[int, float](), list[_Direction]()
-    for end in finding.ports:
-        names[end], sent[end] = str(wiring.ports[end]), worst(TX, end)
-    for end, name in names.items():
-        sender, received = wiring.far.item(end), worst(RX, end)
-        level = math.nan if sender == end else sent[sender] if sender in sent else worst(TX, sender)
-        loss = (0 if math.isnan(level) else level) - received
-        into.append(_Direction(sender, end, level, received, loss))
+    wiring, suspect, light = step.wiring, ends[0].port, {}
+    for end in ends:
+        name = str(wiring.ports[end.port])
+        light[name] = {"tx_change_db": rounded(end.sent), "rx_change_db": rounded(end.received)}
         if name == finding.evidence.get("receiver"):
-            suspect = end
-    verdict = _verdict(step, hot, sent, into, suspect)
-    # A link that is down keeps its last light reading, which says nothing of a pulled cable.
-    if not verdict or (verdict[0] is Cause.LOOSE_MODULE and not finding.kind.traits.may_be_loose):
+            suspect = end.port
+    if not (verdict := _verdict(step.rules.of(suspect).optics, ends, suspect, may_be_heat)):
         return finding
-    cause, end = verdict
-    act_at, reason, remedies = _explanation(wiring, cause, end)
-    light = {}
-    for _, receiver, level, received, _ in into:
-        changes = {"tx_change_db": rounded(sent[receiver]), "rx_change_db": rounded(received)}
-        light[names[receiver]] = changes
-        if receiver == end and math.isnan(level) and cause is Cause.DIRTY_CONNECTOR:
-            reason += " The far laser is not measured, and could be fading instead."
+    cause, port = verdict
+    # A link that is down keeps its last light reading, which says nothing of a pulled cable.
+    if not finding.kind.traits.may_be_loose and cause is Cause.LOOSE_MODULE:
+        return finding
+    act_at, reason, remedies = _explanation(wiring, cause, port)
+    if cause is Cause.DIRTY_CONNECTOR and math.isnan(ends[finding.ports.index(port)].far_sent):
+        reason += " The far laser is not measured, and could be fading instead."
     evidence = {**finding.evidence, "diagnosis": cause, "act_at": act_at, "light": light}
     return replace(finding, cause=reason, remedies=remedies, evidence=evidence)
 
@@ -166,30 +177,29 @@ def _explanation(wiring: Wiring, cause: Cause, end: int) -> tuple[str, str, Reme
 
 
 def _verdict(
-    step: Step, hot: Collection[int], sent: dict[int, float], into: list[_Direction], suspect: int
+    rule: OpticsRule, ends: list[_End], suspect: int, may_be_heat: bool
 ) -> tuple[Cause, int] | None:
-    for end in sent if hot else ():
-        if end in hot:
-            return Cause.OVERHEATING, end
-    for end, level in sent.items():
-        if level <= -_DEAD_DB:
-            return Cause.DEAD_LANE, end
-    rule, lossy, is_measured = step.rules.of(suspect).optics, list[_Direction](), True
-    for each in into:
-        if each.sent <= -rule.changed_db and not each.path_loss > -each.sent:
-            return Cause.FAILING_LASER, each.sender
-        if each.path_loss >= rule.changed_db:
-            lossy.append(each)
-        is_measured = is_measured and not math.isnan(each.received)
+    for end in ends if may_be_heat else ():
+        if end.is_hot:
+            return Cause.OVERHEATING, end.port
+    for end in ends:
+        if end.sent <= -_DEAD_DB:
+            return Cause.DEAD_LANE, end.port
+    lossy, is_measured = [], True
+    for end in ends:
+        if end.far_sent <= -rule.changed_db and not end.path_loss > -end.far_sent:
+            return Cause.FAILING_LASER, end.far
+        if end.path_loss >= rule.changed_db:
+            lossy.append(end)
+        is_measured = is_measured and not math.isnan(end.received)
     if lossy:
         lossy.sort(key=lambda each: -each.path_loss)
         both_ways = len(lossy) == 2 and lossy[1].path_loss >= lossy[0].path_loss / 3
         broken = both_ways or lossy[0].path_loss >= _DEAD_DB
-        return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].receiver
-    for end, level in sent.items():
-        straining = max(step.light.changes(BIAS, end) or (0,))
-        if level <= -rule.fade_db or 10 ** (straining / 10) > 1 + rule.bias_rise:
-            return Cause.FAILING_LASER, end
+        return Cause.DAMAGED_FIBRE if broken else Cause.DIRTY_CONNECTOR, lossy[0].port
+    for end in ends:
+        if end.sent <= -rule.fade_db or 10 ** (end.bias / 10) > 1 + rule.bias_rise:
+            return Cause.FAILING_LASER, end.port
     return (Cause.LOOSE_MODULE, suspect) if is_measured else None
 
 

@@ -17,7 +17,7 @@ from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.records import replace
 from fabwatch.util.units import list_some
 
-_MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
+MAX_BREAKOUT = 8  # A label or serial on more ports than this is a placeholder.
 FABRIC, ROOM = Subject("fabric", "outage"), Subject("room", "cooling")
 UNREAD_ROOM = Subject("room", "signal")  # Where no source reads temperatures, only BER shows heat.
 # Each group of these is named after its first member. No cabling says where the ports lead.
@@ -148,7 +148,7 @@ def is_guessed(part: Subject) -> bool:
 def is_real(step: Step, part: Subject, member: Finding) -> bool:
     """Check by its size that a label or serial is no placeholder, and a slot no cage or unit."""
     if part.type == "cable":
-        return step.wiring.links_by_label[str(part.name)] <= _MAX_BREAKOUT
+        return step.wiring.links_by_label[str(part.name)] <= MAX_BREAKOUT
     if part.type not in ("module", "board") or is_guessed(part):
         return True
     wiring = step.wiring
@@ -158,7 +158,7 @@ def is_real(step: Step, part: Subject, member: Finding) -> bool:
 
     ports = wiring.ports_of(wiring.node_of[next(filter(has, member.ports))]).tolist()
     size = sum(map(has, ports))
-    return size <= _MAX_BREAKOUT if part.type == "module" else _MAX_BREAKOUT < size < len(ports)
+    return size <= MAX_BREAKOUT if part.type == "module" else MAX_BREAKOUT < size < len(ports)
 
 
 def _is_uncabled_warning(step: Step, finding: Finding) -> bool:

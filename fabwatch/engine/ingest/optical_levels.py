@@ -1,6 +1,7 @@
 """Compares each lane's optical power, laser bias and OSNR with its own baseline."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -113,17 +114,12 @@ class OpticalLevels(Part):
             steady_db = readings.rules.every.optics.changed_db
             level.add(split_lane(name)[0], gauge, settled, dark, steady_db)
 
-    def changes(self, value: str, port: int) -> list[float]:
-        """Return each known lane's change from its baseline, in decibels."""
-        changes = [level.change.item(port) for level in self._of_value.get(value, ())]
-        return [change for change in changes if not math.isnan(change)]
-
-    def worst(self, value: str, port: int) -> float:
-        """Return the lowest of a port's `changes`, or NaN if no lane is known."""
-        levels = self._of_value.get(value, ())
-        if len(levels) == 1:
-            return levels[0].change.item(port)
-        return min(self.changes(value, port), default=math.nan)
+    def worst(self, value: str, ports: Indices) -> list[float]:
+        """Return the change of each port's worst lane, in decibels. NaN if no lane is known."""
+        if not (changes := [level.change[ports] for level in self._of_value.get(value, ())]):
+            return [math.nan] * len(ports)
+        worst: list[float] = reduce(np.fmax if value == BIAS else np.fmin, changes).tolist()
+        return worst
 
 
 def _usable(readings: Readings) -> Bools:

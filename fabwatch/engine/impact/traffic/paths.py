@@ -1,8 +1,9 @@
 """Finds each link's role in a fabric of any shape, from shortest paths between its switches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ Hops = NDArray[np.int8]
 _UNREACHED = 127
 _SEARCHES_PER_BLOCK = 64  # One search for each bit of a word.
 _STARTS_TRIED = 8
+_SEARCHES_KEPT = 256
+
+_Found = TypeVar("_Found")
 
 
 class SwitchGraph:
@@ -102,6 +106,22 @@ class Paths:
     def __init__(self, wiring: Wiring) -> None:
         self.wiring = wiring
         self._cuts: dict[tuple[bytes, int], Cut] = {}
+        self._searches: dict[object, Any] = {}
+
+    def without(
+        self, search: Callable[["Paths", Bools, Bools], _Found], up: Bools, removed: Bools
+    ) -> _Found:
+        """Run a search for what removing some ports does, or recall what it found before.
+
+        Every new fault has the others assessed again, mostly with the same links up.
+        """
+        key = search, np.packbits(up).tobytes(), which(removed).tobytes()
+        if key not in (known := self._searches):
+            if len(known) >= _SEARCHES_KEPT:
+                known = self._searches = {}
+            known[key] = search(self, up, removed)
+        found: _Found = known[key]
+        return found
 
     @cached_property
     def _in_fabric(self) -> Bools:
