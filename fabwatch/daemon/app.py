@@ -38,6 +38,7 @@ _NEED_A_RESTART = ("listen", "state_dir", "history")
 # Seconds. After each system call or query, a thread waits this long for a busy one, and a
 # request makes hundreds of those.
 _SWITCH_INTERVAL = 0.0002
+_MANY_INCIDENTS = 500  # Each has about 90 objects for a full garbage collection to visit.
 _WATCHDOG_INTERVAL = 5.0  # Seconds between pings of systemd's watchdog.
 
 log = logging.getLogger(__name__)
@@ -199,7 +200,7 @@ class Daemon:
 
     async def _tick_forever(self) -> None:
         loop = asyncio.get_running_loop()
-        due, collections = loop.time(), heap.FullCollections()
+        due, collections = loop.time(), heap.FullCollections(self._has_many_incidents)
         while True:
             period = self._config.interval / self._clock.speed
             await self.tick(max(period * _WAIT_FOR_SWEEPS, 0.05))
@@ -213,6 +214,10 @@ class Daemon:
             with self.monitor.failures.catch("reloading the config"):
                 await self._reload()
             due = loop.time()
+
+    def _has_many_incidents(self) -> bool:
+        snapshot = self.published.snapshot
+        return len(snapshot.incidents) + len(snapshot.resolved) >= _MANY_INCIDENTS
 
     async def _wait_for_sweep(self, due: float) -> None:
         """Read the suspects until the next sweep is due, or a reload is requested."""

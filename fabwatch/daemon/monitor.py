@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -163,11 +163,16 @@ class Monitor:
         await self.publish_actions()
 
     async def publish_actions(self) -> None:
-        """Run a step if the record of actions has changed, so that the next guard sees that."""
+        """Publish the record of actions. If the fabric was changed, the next guard needs a step."""
         record = self.records.actions
-        is_same = self.snapshot.actions == tuple(record.recent.values())
-        if not (is_same and self.snapshot.breaker == record.breaker):
+        if _carried_out(self.snapshot.actions) != _carried_out(record.recent.values()):
             await self._step((), self._inputs)
+            return
+        async with self._lock:  # A step that is under way has the older record.
+            async with self._database.transaction():
+                actions = tuple(record.recent.values())
+                self.snapshot = replace(self.snapshot, actions=actions, breaker=record.breaker)
+            self._publish(self.snapshot)
 
     async def reconfigure(self, config: Config, sources: Checkpointable) -> None:
         async with self._lock:
@@ -349,6 +354,10 @@ class Monitor:
             self._ports_saved = _ports_read(self.snapshot)
             with self.failures.catch("saving the checkpoint"):
                 await in_thread(self._stepper.save, self.snapshot.time, final)
+
+
+def _carried_out(actions: Iterable[Action]) -> list[Action]:
+    return [each for each in actions if each.in_effect or each.ended_at]
 
 
 def _find(number: int, incidents: Sequence[Incident], which: str) -> Incident:

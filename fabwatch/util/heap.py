@@ -2,13 +2,16 @@
 
 import ctypes
 import gc
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 _YOUNG = 2000  # Objects.
 _NEVER = 1 << 30
-_COLLECT_AT_GROWTH = 1.1
+_FULL_EVERY = 240.0  # Seconds.
+_FULL_AT_GROWTH = 1.25
 
 
 def tune() -> None:
@@ -33,20 +36,26 @@ def release_memory() -> None:
 
 
 class FullCollections:
-    """Runs a full garbage collection only between steps, and only if the process has grown.
+    """Runs a full garbage collection only between steps, because each one pauses every thread.
 
-    Each one pauses every thread. With thousands of incidents, Python would start one inside every
-    step, though reference counting has freed nearly all that died.
+    With thousands of incidents, the pause is long and finds almost nothing that reference counting
+    has not freed. So while `is_crowded`, one runs only if the process has grown.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_crowded: Callable[[], bool]) -> None:
         gc.set_threshold(_YOUNG, 10, _NEVER)
-        self._size = _resident_pages()
+        self._is_crowded, self._last = is_crowded, time.monotonic()
+        self._size: int | None = None  # When the first collection was put off.
 
     def between_steps(self) -> None:
-        if _resident_pages() > _COLLECT_AT_GROWTH * self._size:
-            gc.collect()
-            self._size = _resident_pages()
+        if time.monotonic() - self._last < _FULL_EVERY:
+            return
+        if self._is_crowded():
+            self._size = self._size or _resident_pages()
+            if _resident_pages() < _FULL_AT_GROWTH * self._size:
+                return
+        gc.collect()
+        self._last, self._size = time.monotonic(), None
 
 
 def _resident_pages() -> int:

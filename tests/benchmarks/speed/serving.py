@@ -1,6 +1,7 @@
 """The daemon on 600,000 ports with 5,000 incidents, while clients scrape, browse and `ack`."""
 
 import asyncio
+import gc
 import multiprocessing
 import random
 import threading
@@ -13,9 +14,10 @@ import aiohttp
 import numpy as np
 
 from fabwatch.store import records
+from fabwatch.util import heap
 from tests.benchmarks.speed.cluster import INTERVAL, Cluster
 from tests.benchmarks.speed.hosted import daemon_on
-from tests.benchmarks.speed.measuring import Result, at_most
+from tests.benchmarks.speed.measuring import Result, at_most, seconds
 
 _SECONDS, _CROWDED_SECONDS, _IDLE_REQUESTS = 60, 20, 15
 _HISTORY_WINDOW = 300
@@ -74,10 +76,11 @@ async def _watch(daemon, cluster, incidents, url, pipe):
     monitor, published = daemon.monitor, daemon.published
     await _worst_delay(lambda: published.ready)
     cluster.break_links(incidents)
-    until = time.monotonic() + 12 * INTERVAL
+    sweeps = set()
 
     def is_sent():
-        assert time.monotonic() < until, "the incidents did not open"
+        sweeps.add(published.swept_at)
+        assert len(sweeps) < 12, "the incidents did not open"
         return (
             len(published.snapshot.incidents) >= incidents
             and not published.health().receivers[0].queued
@@ -90,16 +93,20 @@ async def _watch(daemon, cluster, incidents, url, pipe):
     before, steps = (monitor.checkpoint.time, monitor.history.bytes_used), {}
 
     def is_over():
-        steps[published.snapshot.time] = monitor.step_seconds
+        steps[published.swept_at] = monitor.step_seconds
         return pipe.poll()
 
     pipe.recv()
-    with patch.object(records, "_REFRESH_INTERVAL", _SECONDS):  # Every incident's row is rewritten.
+    # What is due every few minutes is due once in this minute.
+    with (
+        patch.object(records, "_REFRESH_INTERVAL", _SECONDS),
+        patch.object(heap, "_FULL_EVERY", _SECONDS),
+    ):
         worst = await _worst_delay(is_over)
     has_written = monitor.checkpoint.time > before[0] and monitor.history.bytes_used > before[1]
     pipe.send((worst, len(steps) - 1, max(steps.values()), has_written))
     pipe.recv()
-    pipe.send(await _worst_delay(pipe.poll))
+    pipe.send((await _worst_delay(pipe.poll), seconds(gc.collect)))
 
 
 async def _serve(folder, pipe, receiver, ports, incidents):
@@ -148,8 +155,8 @@ class _Clients:
                 times[route].append(await self._time(session, route))
         return times
 
-    async def together(self, kinds, seconds):
-        times, until = defaultdict(list), time.monotonic() + seconds
+    async def together(self, kinds, duration):
+        times, until = defaultdict(list), time.monotonic() + duration
 
         async def client(routes, pause):
             async with self._session() as session:
@@ -159,7 +166,7 @@ class _Clients:
                     times[route].append(await self._time(session, route))
 
         clients = (client(*how) for count, *how in kinds for _ in range(count))
-        await asyncio.gather(asyncio.sleep(seconds), *clients)
+        await asyncio.gather(asyncio.sleep(duration), *clients)
         return times
 
     def _session(self):
@@ -186,8 +193,8 @@ def _ratios(clients, idle, loaded):
         )
 
 
-def _delay(work, seconds):
-    return Result(work, f"{seconds:.2f} s", "aim: 0.1", seconds <= 0.1)
+def _delay(work, delay):
+    return Result(work, f"{delay:.2f} s", "aim: 0.1", delay <= 0.1)
 
 
 def measure(folder, ports=600_000, incidents=5000):
@@ -209,7 +216,7 @@ def measure(folder, ports=600_000, incidents=5000):
         worst, steps, slowest, has_written = pipe.recv()
         crowded = asyncio.run(clients.together(_CLIENTS + _CROWD + _TIMED, _CROWDED_SECONDS))
         pipe.send("the load ends")
-        worst_crowded = pipe.recv()
+        worst_crowded, collection = pipe.recv()
     finally:
         process.kill()
         process.join()
@@ -219,6 +226,8 @@ def measure(folder, ports=600_000, incidents=5000):
     yield _delay("The same, as the incidents opened and were sent", storm)
     yield from _ratios(200, idle, crowded)
     yield _delay("The event loop's worst delay with 200 clients", worst_crowded)
+    work = "A full garbage collection, which with so many incidents waits until memory grows"
+    yield Result(work, f"{collection:.2f} s")
     due = _SECONDS // INTERVAL
     work = f"With {ports:,} ports, {incidents:,} incidents and 20 clients: sweeps"
     yield Result(work, f"{steps} of {due} (slowest step {slowest:.1f} s)", "all", steps >= due)
