@@ -22,7 +22,7 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 Arrays = dict[str, NDArray[Any]]
 Cache = dict[str, tuple[object, NDArray[np.uint8]]]
 
-_CHUNK = 200  # Items. Other threads can run only between chunks.
+_CHUNK = 50  # Items. Other threads can run only between chunks.
 
 
 class Checkpointable(Protocol):

@@ -24,12 +24,12 @@ _Result = TypeVar("_Result")
 _Render = Callable[[Snapshot, DaemonHealth], bytes]
 
 _MAX_CACHED, _MAX_CACHED_BYTES = 256, 128 << 20
-_CHUNK_ITEMS = 200
+_CHUNK_ITEMS = 10  # So many incidents take about as long as a thread's turn at the interpreter.
 _FIRST_STEP_TIMEOUT = 8.0  # Seconds. It is shorter than clients' timeouts.
 _STALLED = "the daemon fails in every step; its log says why"
 _UNREAD = "the daemon has not read any source yet"
 
-_dumps = partial(json.dumps, allow_nan=False, check_circular=False, separators=(",", ":"))
+_dumps = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
 class Published:

@@ -148,7 +148,7 @@ class _Fabric:
             if (slow := peers[speed[peers] < SAME_SPEED * gbps]).size:
                 usual[slow], one_lane[slow] = gbps, self._fell_to_one_lane(slow, peers, gbps)
                 rare[slow] = len(slow) <= _RARE_SHARE * len(peers)
-        slow, ends = which(usual > 0), np.union1d(links, wiring.far[links])
+        slow, ends = which(usual > 0), np.concatenate([links, wiring.far[links]])
         nodes = wiring.node_of[np.stack([slow, wiring.far[slow]])]
         # A breakout cable has several legs at one switch, and all of an older node is slow.
         legs = np.bincount(wiring.node_of[np.union1d(slow, wiring.far[slow])])

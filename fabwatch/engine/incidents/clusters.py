@@ -176,7 +176,9 @@ def _covers_fabric(rule: SharedRule, step: Step, findings: Sequence[Finding]) ->
     links = np.unique(wiring.link_of[[port for each in findings for port in each.ports]])
     used = step.readings.working_gbps[wiring.links] > 0
     used &= ~wiring.inside_host[wiring.links] | wiring.inside_host[links].any()
-    total = len(np.union1d(links, wiring.links[used]))
+    counted = np.zeros(len(wiring), np.bool_)
+    counted[links] = counted[wiring.links[used]] = True
+    total = np.count_nonzero(counted)
     return len(links) >= max(_MIN_FABRIC_LINKS, rule.links, rule.fabric_share * total)
 
 

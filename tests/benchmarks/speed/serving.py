@@ -145,7 +145,7 @@ class _Clients:
     def __init__(self, url, token, incidents):
         self._url, self._incidents = url, incidents
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._draw = random.Random(0)
+        self._draw, self.failed = random.Random(0), 0
 
     async def alone(self):
         times = defaultdict(list)
@@ -177,7 +177,7 @@ class _Clients:
         began = time.monotonic()
         async with session.post(url, json={}) if route == _ACK else session.get(url) as reply:
             await reply.read()
-            assert reply.status == 200, (route, reply.status)
+        self.failed += reply.status != 200
         return time.monotonic() - began
 
 
@@ -228,6 +228,7 @@ def measure(folder, ports=600_000, incidents=5000):
     yield _delay("The event loop's worst delay with 200 clients", worst_crowded)
     work = "A full garbage collection, which with so many incidents waits until memory grows"
     yield Result(work, f"{collection:.2f} s")
+    yield Result("Requests that failed", str(clients.failed), "none", not clients.failed)
     due = _SECONDS // INTERVAL
     work = f"With {ports:,} ports, {incidents:,} incidents and 20 clients: sweeps"
     yield Result(work, f"{steps} of {due} (slowest step {slowest:.1f} s)", "all", steps >= due)
