@@ -3,11 +3,13 @@
 import asyncio
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from fabwatch.cli.controls import _repair_lines
 from fabwatch.config.schema import Config
+from fabwatch.engine.engine import Engine
 from fabwatch.formats.settings_file import validate
 from fabwatch.model.actions import Guard
 from fabwatch.model.job import Outcome
@@ -39,6 +41,15 @@ async def test_by_default_a_fault_is_only_proposed(start, options):
     assert site.states == [("isolate", TRUNK, "proposed")]
     assert site.log == [("fabwatch", "isolate", "proposed")]
     assert not site.device.writes
+
+
+async def test_a_proposal_is_shown_and_stored_without_an_extra_step(start):
+    site = await start()
+    with patch.object(Engine, "step", autospec=True, side_effect=Engine.step) as step:
+        await site.flap(TRUNK, steps=10)
+    assert step.call_count == 10
+    assert [x.state for x in site.snapshot.actions] == ["proposed"]
+    assert site.log == [("fabwatch", "isolate", "proposed")]
 
 
 async def test_with_no_actuator_a_request_is_refused(start):
