@@ -48,10 +48,11 @@ def theil_sen(times: Doubles, values: Doubles) -> Range:
 
 def smooth(average: Floats, sample: Floats, span: Floats | np.float32, seconds: float) -> None:
     """Move an exponential average, in place. A NaN sample leaves it alone."""
+    weight = np.asarray(span * (-1 / seconds))
     step = average - sample
-    step *= np.expm1(span * (-1 / seconds))
+    step *= np.expm1(weight, out=weight)
     if has_nan(step):
-        np.putmask(step, np.isnan(step), 0)
+        step[np.isnan(step)] = 0
         starting = which(np.isnan(average) & ~np.isnan(sample))
         average[starting] = sample[starting]
     average += step
