@@ -253,10 +253,24 @@ assert b"fabwatch_incident_info" in text and "pandas" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_the_zipped_text_is_one_gzip_member_with_the_same_series():
-    rig, exposition = Rig().step(), Exposition(MetricsSettings())
-    unzipper = zlib.decompressobj(31)  # It reads one member, and checks the CRC and the size.
-    unzipped = unzipper.decompress(exposition.render(rig.snapshot, HEALTH, zipped=True))
-    assert (unzipper.eof, unzipper.unused_data) == (True, b"")
-    start = b"# HELP fabwatch_ports "  # The process's own figures come before this.
-    assert unzipped.partition(start)[2] == render(rig).encode().partition(start)[2] != b""
+@pytest.mark.parametrize("parallel", [False, True])
+def test_each_zipped_text_is_one_gzip_member_with_the_latest_series(parallel, monkeypatch):
+    monkeypatch.setattr(prometheus, "MAX_AUTO_PORTS", 0 if parallel else 10_000)
+    settings = MetricsSettings(ports="all")
+    rig, zipping, plain = Rig(), Exposition(settings), Exposition(settings)
+
+    def check():
+        snapshot = rig.step().snapshot
+        unzipper = zlib.decompressobj(31)  # It reads one member, and checks the CRC and the size.
+        unzipped = unzipper.decompress(zipping.render(snapshot, HEALTH, zipped=True))
+        assert (unzipper.eof, unzipper.unused_data) == (True, b"")
+        start = b"# HELP fabwatch_ports "  # The process's own figures come before this.
+        assert unzipped.partition(start)[2] == plain.render(snapshot, HEALTH).partition(start)[2]
+        return unzipped
+
+    check()
+    check()
+    rig.set_link("l0:1", **HALF)
+    assert by_port(check().decode(), "fabwatch_port_lanes")["l0:1"] == HALF["lanes"]
+    rig = Rig(hosts=6)  # Its `info` series have the same values, under other labels.
+    assert b'node="h6"' in check()

@@ -5,7 +5,6 @@ import subprocess
 import time
 from collections import defaultdict
 from contextlib import closing
-from itertools import chain
 
 import numpy as np
 import pytest
@@ -63,7 +62,9 @@ def own_series():
                 rig.rate("h1:mlx5_0", corrected_bits=1, rx_bits=8e9)
                 rig.set("h1:mlx5_0", bias_ma=7.5)
                 shown = np.ones(len(rig.step().snapshot.wiring), np.bool_)
-                text = b"".join(chain(*PortRenderer().render(rig.snapshot, shown))).decode()
+                text = b"".join(
+                    x for y in PortRenderer().render(rig.snapshot, shown) for x in y.chunks
+                ).decode()
                 for line in text.splitlines():
                     if not line.startswith("#"):
                         yield minute, line.replace("{", f'{{cluster="b",instance="{name}",', 1)

@@ -24,7 +24,7 @@ from fabwatch.model.wiring import Wiring
 from fabwatch.model.wording import part_text
 from fabwatch.util.arrays import Bools
 from fabwatch.util.units import HOUR
-from fabwatch_exporters.metrics.compression import gzipped
+from fabwatch_exporters.metrics.compression import Compressor, Section
 from fabwatch_exporters.metrics.groups import GroupRenderer
 from fabwatch_exporters.metrics.ports import PortRenderer
 from fabwatch_exporters.metrics.text import Chunks, family, info, labels, texts
@@ -65,16 +65,22 @@ class Exposition:
     def __init__(self, settings: MetricsSettings) -> None:
         self._settings = settings
         self._groups, self._ports = GroupRenderer(), PortRenderer()
+        self._compressor = Compressor()
 
     def render(self, snapshot: Snapshot, daemon: DaemonHealth, zipped: bool = False) -> bytes:
-        sections = self._sections(snapshot, daemon)
-        return gzipped(sections) if zipped else b"".join(chain.from_iterable(sections))
+        selected = self._selected_ports(snapshot)
+        sections = self._sections(snapshot, daemon, selected)
+        if zipped:  # On few series, threads would cost more than they save.
+            return self._compressor.gzipped(sections, int(selected.sum()) > MAX_AUTO_PORTS)
+        return b"".join(chain.from_iterable(each.chunks for each in sections))
 
-    def _sections(self, snapshot: Snapshot, daemon: DaemonHealth) -> Iterator[Chunks]:
-        yield iter([generate_latest(_Families(snapshot, daemon))])
-        yield _each_incident(snapshot.incidents, snapshot.wiring)
-        yield self._groups.render(snapshot)
-        yield from self._ports.render(snapshot, self._selected_ports(snapshot))
+    def _sections(
+        self, snapshot: Snapshot, daemon: DaemonHealth, selected: Bools
+    ) -> Iterator[Section]:
+        yield Section(iter([generate_latest(_Families(snapshot, daemon))]))
+        yield Section(_each_incident(snapshot.incidents, snapshot.wiring))
+        yield Section(self._groups.render(snapshot))
+        yield from self._ports.render(snapshot, selected)
 
     def _selected_ports(self, snapshot: Snapshot) -> Bools:
         choice, wiring = self._settings.ports, snapshot.wiring

@@ -1,5 +1,6 @@
 """Renders the series of each port and link."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,8 @@ from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.wiring import NO_PEER, Wiring
 from fabwatch.util.arrays import Bools, Indices
 from fabwatch.util.arrow import to_arrow
-from fabwatch_exporters.metrics.text import Chunks, Texts, family, info, labels, texts
+from fabwatch_exporters.metrics.compression import Section
+from fabwatch_exporters.metrics.text import Texts, family, info, labels, texts
 
 # For each value that is exported, the name of its metric.
 _COUNTERS = {name: f"{name}_total" for name in COUNTERS} | {
@@ -50,9 +52,9 @@ class PortRenderer:
         self._link_labels: Texts = None
         self._addresses: AddressBook | None = None
         self._info_labels: Texts = None
+        self._labels_version = 0
 
-    def render(self, snapshot: Snapshot, selected: Bools) -> Iterator[Chunks]:
-        """Yield the families, each of which is rendered only when it is read."""
+    def render(self, snapshot: Snapshot, selected: Bools) -> Iterator[Section]:
         wiring = snapshot.wiring
         ports = np.flatnonzero(selected & wiring.current)
         if wiring is not self._wiring or not np.array_equal(ports, self._ports):
@@ -63,33 +65,36 @@ class PortRenderer:
         if snapshot.addresses is not self._addresses:  # A LID can change with no change of cabling.
             self._info_labels = _info_labels(wiring, snapshot.addresses, ports)
             self._addresses = snapshot.addresses
+            self._labels_version += 1
         for table, columns in ((_COUNTERS, snapshot.totals), (_GAUGES, snapshot.gauges)):
             for value, name in table.items():
                 if value in columns:
-                    yield self._family(snapshot, value, name, columns[value])
-        yield self._baselines(snapshot)
-        yield info("port", "A port's GUID, LID and number, and its peer.", self._info_labels)
-        yield info("link", "The two ends of a link, the host's first.", self._link_labels)
+                    values = columns[value][ports]
+                    if (behind := snapshot.totals_behind.get(value)) is not None:
+                        # A fall would look like a reset.
+                        values = np.where(behind[ports], np.nan, values)
+                    if scale := _TO_BASE_UNIT.get(value):
+                        values = values.astype(np.float64) * scale
+                    yield self._family(name, _HELP[value], values)
+        yield from self._baselines(snapshot)
+        for name, text, rows in (
+            ("port", "A port's GUID, LID and number, and its peer.", self._info_labels),
+            ("link", "The two ends of a link, the host's first.", self._link_labels),
+        ):
+            yield Section(info(name, text, rows), (name, self._labels_version))
 
-    def _family(self, snapshot: Snapshot, value: str, name: str, column: NDArray[Any]) -> Chunks:
-        values = column[self._ports]
-        if (behind := snapshot.totals_behind.get(value)) is not None:
-            values = np.where(
-                behind[self._ports], np.nan, values
-            )  # A fall would look like a reset.
-        if scale := _TO_BASE_UNIT.get(value):
-            values = values.astype(np.float64) * scale
-        yield from family(f"port_{name}", _HELP[value], self._port_labels, values)
+    def _family(self, name: str, text: str, values: NDArray[Any]) -> Section:
+        key = name, self._labels_version, hashlib.sha256(values.data).digest()
+        return Section(family(f"port_{name}", text, self._port_labels, values), key)
 
-    def _baselines(self, snapshot: Snapshot) -> Chunks:
-        size, ports, rows = len(snapshot.wiring), self._ports, self._port_labels
+    def _baselines(self, snapshot: Snapshot) -> Iterator[Section]:
+        size, ports = len(snapshot.wiring), self._ports
         if (log_ber := snapshot.log_ber_baseline) is not None and len(log_ber) >= size:
             ber = (10 ** log_ber[ports]).astype(np.float32)
-            text = "The port's normal raw BER."
-            yield from family("port_raw_ber_baseline_ratio", text, rows, ber)
+            yield self._family("raw_ber_baseline_ratio", "The port's normal raw BER.", ber)
         if (dbm := snapshot.rx_dbm_baseline) is not None and len(dbm) >= size:
             text = "The port's normal received power."
-            yield from family("port_rx_power_baseline_dbm", text, rows, dbm[ports])
+            yield self._family("rx_power_baseline_dbm", text, dbm[ports])
 
 
 def _names(wiring: Wiring, ports: Indices) -> tuple[Texts, Texts]:

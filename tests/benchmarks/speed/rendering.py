@@ -2,6 +2,8 @@
 
 import gzip
 import math
+import statistics
+from functools import partial
 
 import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
@@ -11,7 +13,7 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.snapshot import DaemonHealth
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
 from tests.benchmarks.speed.cluster import INTERVAL, Cluster
-from tests.benchmarks.speed.measuring import faster, in_turn, seconds
+from tests.benchmarks.speed.measuring import faster, seconds
 from tests.support.rig import START, rules
 
 
@@ -35,19 +37,14 @@ class _Families:
 
 def measure(folder):
     cluster, engine = Cluster(100_000, START), Engine(rules(), INTERVAL)
-    for now in START + INTERVAL * np.arange(1.0, 4):
-        snapshot, _ = engine.step(now, [cluster.sample(now)], cluster.inputs)
     health = DaemonHealth("1", "bench", INTERVAL, 0)
-    exposition = Exposition(MetricsSettings(ports="all"))
-
-    def render():
-        exposition.render(snapshot, health, zipped=True)
-
-    render()
-    [before] = in_turn(5, render)
+    exposition, times = Exposition(MetricsSettings(ports="all")), []
+    for now in START + INTERVAL * np.arange(1.0, 15):  # Each scrape follows a step.
+        snapshot, _ = engine.step(now, [cluster.sample(now)], cluster.inputs)
+        times.append(seconds(partial(exposition.render, snapshot, health, zipped=True)))
     registry = CollectorRegistry()
     registry.register(_Families(snapshot))
     theirs = seconds(lambda: gzip.compress(generate_latest(registry), compresslevel=1))
-    ours = (before + in_turn(5, render)[0]) / 2
+    ours = statistics.median(times[3:])
     work = f"Render and zip {len(snapshot.wiring):,} ports, beside prometheus-client"
     yield faster(work, theirs / ours, 60, f"{ours:.2f} s, {theirs:.1f} s")
