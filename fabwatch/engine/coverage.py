@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.error_runs import MEASURES
 from fabwatch.engine.ingest.counters import GAP_INTERVALS, CounterTrack
 from fabwatch.engine.ingest.gauges import GaugeTrack
 from fabwatch.engine.step import Step

@@ -95,7 +95,7 @@ def test_no_per_port_array_is_overlooked(method, monkeypatch):
     rig = Churning()
     rig.set("h1:mlx5_0", raw_ber_lane0=1e-10, temperature_celsius=40, active=1, sm_lid=1)
     unvisited = {id(each): type(each).__name__ for each in arrays_within(rig.step(2).engine)}
-    assert {"_Runs", "Receivers", "Level", "Persistence"} <= set(unvisited.values())
+    assert {"Runs", "Receivers", "Level", "Persistence"} <= set(unvisited.values())
 
     def spy(original):
         def visit(self, argument):

@@ -63,14 +63,17 @@ class UnusedLinks(Part):
             if anywhere(lone := one_way & (by_chance == 1) & (empty == 0)):
                 senders = np.where(out, ports, wiring.far[ports])
                 unused[lone] = self._stopped_mid_job(step, senders[lone])
-            holds[self._routable(step, ports[unused])] = True
-        is_loaded |= (stopped := self._stopped_alone(step, ports, size == 1))
-        if anywhere(stopped):
+            if anywhere(unused):
+                holds[self._routable(step, ports[unused])] = True
+        if anywhere(size == 1) and anywhere(stopped := self._stopped_alone(step, ports, size == 1)):
+            is_loaded |= stopped
             holds[self._routable(step, ports[stopped])] = True
+        self._unused.needs(every.unused_link.hold, _SAMPLES, every.imbalance.hold)
+        if not anywhere(holds) and not self._unused.held.size:
+            return holds
         judged = np.zeros(readings.size, np.bool_)
         judged[ports] = samples.fresh[ports] & (is_loaded | (np.maximum(*loads) > self._busy))
         fresh = samples.fresh
-        self._unused.needs(every.unused_link.hold, _SAMPLES, every.imbalance.hold)
         idle = which(holds)
         self._unused.update(idle[judged[idle]], judged, samples.spans, step.now, lambda x: fresh[x])
         if (held := self._unused.held).size:

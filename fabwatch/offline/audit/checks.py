@@ -12,7 +12,7 @@ import numpy as np
 
 from fabwatch.engine.common.limits import error_limits
 from fabwatch.engine.common.statistics import poisson_lower
-from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.error_runs import MEASURES
 from fabwatch.engine.detectors.slow_links import MIN_PEERS
 from fabwatch.engine.detectors.source_down import clear_counters
 from fabwatch.model.finding import Finding

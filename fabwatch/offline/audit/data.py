@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from fabwatch.engine.detectors.link_errors import MEASURES
+from fabwatch.engine.detectors.error_runs import MEASURES
 from fabwatch.engine.engine import Engine
 from fabwatch.engine.routes.faults import RouteCheck, RouteFault
 from fabwatch.model.batch import MISSING, Batch, Row, SourceInfo
