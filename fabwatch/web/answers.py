@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,10 +45,13 @@ _DEFAULT_PERIOD = 7 * DAY
 
 
 def incidents(
-    snapshot: Snapshot, query: IncidentsQuery, records: Records | None = None
+    snapshot: Snapshot,
+    query: IncidentsQuery,
+    records: Records | None = None,
+    to_json: Callable[[Incident], Any] = Incident.to_json,
 ) -> IncidentPageJson:
     found, total = matching_incidents(snapshot, query, records)
-    listed = [each.to_json() if isinstance(each, Incident) else each for each in found]
+    listed = [to_json(each) if isinstance(each, Incident) else each for each in found]
     return {"incidents": listed, **page(snapshot, query, total)}
 
 

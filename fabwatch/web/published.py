@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal, TypeVar, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from fabwatch.analytics.worker import Worker
+from fabwatch.model.incident import Incident
 from fabwatch.model.rules import Rules
 from fabwatch.model.snapshot import DaemonHealth, Snapshot
 from fabwatch.util.errors import FabwatchError
@@ -32,6 +33,11 @@ _UNREAD = "the daemon has not read any source yet"
 _dumps = json.JSONEncoder(allow_nan=False, check_circular=False, separators=(",", ":")).encode
 
 
+class _Encoded(NamedTuple):
+    incident: Incident
+    text: str
+
+
 class Published:
     def __init__(
         self,
@@ -44,6 +50,7 @@ class Published:
         self.snapshot, self.health = snapshot, health
         self._rendered: dict[Hashable, bytes] = {}
         self._waiting: dict[Hashable, asyncio.Task[bytes]] = {}  # For their lane.
+        self._incidents: dict[int, _Encoded] = {}  # By id.
         self._locks = {lane: asyncio.Lock() for lane in get_args(Lane)}
         self._threads = {lane: ThreadPoolExecutor(1, f"web-{lane}") for lane in get_args(Lane)}
         self.worker = Worker()  # For the lane of that name.
@@ -56,9 +63,21 @@ class Published:
         self._exposition, self.rules = Exposition(metrics), rules
 
     def update(self, snapshot: Snapshot) -> None:
+        if snapshot.time != self.snapshot.time:  # A step replaces every incident.
+            self._incidents = {}
         self.snapshot, self._rendered = snapshot, {}
         self.revision += 1
         self._stepped.set()
+
+    def encoded(self, incident: Incident) -> object:
+        """Return an incident's JSON, for a list that `encode_json` will be given.
+
+        It is kept, since an acknowledgement replaces the snapshot but only one of its incidents.
+        """
+        known = self._incidents.get(incident.id)
+        if not known or known.incident is not incident:
+            known = self._incidents[incident.id] = _Encoded(incident, _dumps(incident.to_json()))
+        return known
 
     async def wait_for_first_step(self) -> None:
         """Wait for the first step. Before it, the snapshot lacks the stored incidents."""
@@ -131,6 +150,11 @@ def _pieces(answer: object, depth: int = 0) -> Iterator[str]:
             yield f"{',' if place else '{'}{_dumps(name)}:"
             yield from _pieces(value, 1)
         yield "}"
+    elif isinstance(answer, list) and any(isinstance(each, _Encoded) for each in answer):
+        for place, each in enumerate(answer):
+            yield "," if place else "["
+            yield each.text if isinstance(each, _Encoded) else _dumps(each)
+        yield "]"
     elif isinstance(answer, list) and len(answer) > _CHUNK_ITEMS:
         for first in range(0, len(answer), _CHUNK_ITEMS):
             yield ("," if first else "[") + _dumps(answer[first : first + _CHUNK_ITEMS])[1:-1]

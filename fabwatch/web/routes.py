@@ -63,7 +63,9 @@ def _complete_records(ctx: Context) -> Records | None:
 async def _incidents(ctx: Context, query: requests.IncidentsQuery) -> Json[api.IncidentPageJson]:
     records = _complete_records(ctx)
     lane = "slow" if query.state in ("resolved", "all") else _lane(query)
-    return await ctx.cached(lambda x: answers.incidents(x, query, records), lane)
+    return await ctx.cached(
+        lambda x: answers.incidents(x, query, records, ctx.published.encoded), lane
+    )
 
 
 @ROUTES.add("Reads", "GET /api/v1/links", "Links, each cable once")

@@ -1,12 +1,14 @@
 """How requests are validated, and that a slow one delays no other."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
+from fabwatch.model.controls import Remark
 from fabwatch.util.errors import NotFoundError
 from fabwatch.web.controls import new_silence
 from fabwatch.web.published import Published
@@ -103,3 +105,10 @@ async def test_requests_that_wait_for_a_lane_share_an_answer_no_older_than_they_
     finish.set()
     assert await asyncio.gather(*requests) == [b"1", b"3", b"3"]
     assert made == [1, 3]
+
+
+def test_a_list_shows_an_incident_that_has_changed_since_the_last_step(stage, snapshot):
+    (incident,) = snapshot.incidents
+    for each in (incident, replace(incident, acknowledged=Remark(snapshot.time, "ana"))):
+        stage.published.update(replace(snapshot, incidents=(each,)))
+        assert stage.ask("incidents")[1]["incidents"] == [json.loads(json.dumps(each.to_json()))]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, is_dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, BeforeValidator
 
@@ -12,9 +13,18 @@ from fabwatch.model.rules.overrides import Key, differs_by_link, leaves
 from fabwatch.util.units import DAY, HOUR, MINUTE, parse_duration
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE}
+_LISTS: WeakKeyDictionary[LinkRules, dict[tuple[int, ...], list[RuleJson]]] = WeakKeyDictionary()
 
 
-def limits(rules: LinkRules, port: int) -> Iterator[RuleJson]:
+def limits(rules: LinkRules, port: int) -> list[RuleJson]:
+    """List a link's limits. Links that match the same overrides share the list."""
+    known, overrides = _LISTS.setdefault(rules, {}), tuple(rules.matching(port))
+    if overrides not in known:
+        known[overrides] = list(_limits(rules, port))
+    return known[overrides]
+
+
+def _limits(rules: LinkRules, port: int) -> Iterator[RuleJson]:
     """Yield `ignore` if an override sets it, and then each key that can differ by link."""
     own, numbers, ignore = rules.of(port), dict[Key, int](), None
     for number in rules.matching(port):

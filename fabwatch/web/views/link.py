@@ -54,7 +54,7 @@ def link(
             _end(snapshot, end, cast(HistoryJson, history))
             for end, history in zip(ends, histories, strict=True)
         ],
-        "rules": list(limits(snapshot.rules, lead)),
+        "rules": limits(snapshot.rules, lead),
         "incidents": incidents,
         **records.changes.latest(min([start, *onsets]), now, ports),
         "bounces": bounces[-MAX_BOUNCES:],
