@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from fabwatch.model.address import DEFAULT_ADDRESS
-from fabwatch.store.folder import SYSTEM, TOKEN, default_folder
+from fabwatch.store.folder import SYSTEM, TOKEN, default_folder, listens_at
 from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.util.net import explain_error, parse_url
 from fabwatch.util.secret import clean_secret, read_secret_file
@@ -47,6 +47,7 @@ class Client:
         url = url or os.environ.get("FABWATCH_URL") or str(DEFAULT_ADDRESS)
         url, _, fragment = url.partition("#")  # An address from the demo or an alert has one.
         self._token = _given_token(token_file, fragment)
+        self._needs_local_token = False
         self._url, self._timeout = (url if "://" in url else f"http://{url}").rstrip("/"), timeout
         if not (parts := parse_url(self._url)):
             raise InputError("--url must be http://HOST:PORT or https://HOST:PORT")
@@ -64,8 +65,8 @@ class Client:
 
     def _call(self, method: str, route: str, field: str, content: str | None = None) -> Any:
         status, body = self._request(method, route, content)
-        if status == 401 and not self._token and (token := self._local_token()):
-            self._token = token
+        if status == 401 and not self._token:
+            self._needs_local_token = True
             status, body = self._request(method, route, content)
         if status == 401:
             why = f"refused the token in {self._token.origin}" if self._token else "needs its token"
@@ -102,16 +103,7 @@ class Client:
             offset = page["next_offset"]
         return page | {name: items}
 
-    def _local_token(self) -> _Token | None:
-        """Read the token in the default state folder, but only for a daemon on this host."""
-        if self._address[0] in ("localhost", "127.0.0.1", "::1"):
-            for path in (default_folder() / TOKEN, SYSTEM / TOKEN):
-                if os.access(path, os.R_OK):
-                    return _read(path)
-        return None
-
     def _request(self, method: str, route: str, content: str | None) -> tuple[int, bytes]:
-        headers = {"Authorization": f"Bearer {self._token.text}"} if self._token else {}
         secure = self._parts.scheme == "https"
         kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         has_connected = False
@@ -119,6 +111,9 @@ class Client:
             with closing(kind(*self._address, timeout=self._timeout)) as connection:
                 connection.connect()
                 has_connected = True
+                if self._needs_local_token:  # Each connection may reach another program.
+                    self._token = _local_token(*connection.sock.getpeername()[:2])
+                headers = {"Authorization": f"Bearer {self._token.text}"} if self._token else {}
                 connection.request(method, f"{self._parts.path}/api/v1/{route}", content, headers)
                 reply = connection.getresponse()
                 return reply.status, reply.read()
@@ -156,6 +151,14 @@ def _given_token(file: Path | None, fragment: str) -> _Token | None:
     if name := os.environ.get("FABWATCH_TOKEN_FILE"):
         return _read(Path(name))
     return _checked(os.environ.get("FABWATCH_TOKEN", ""), "$FABWATCH_TOKEN")
+
+
+def _local_token(ip: str, port: int) -> _Token | None:
+    """Read a default state folder's token, but only for the daemon that owns that folder."""
+    for folder in (default_folder(), SYSTEM):
+        if os.access(folder / TOKEN, os.R_OK) and listens_at(folder, ip, port):
+            return _read(folder / TOKEN)
+    return None
 
 
 def _read(path: Path) -> _Token | None:

@@ -25,7 +25,7 @@ from fabwatch.ml.outliers import WatchList
 from fabwatch.model.incident import Event, EventType
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.topology import Port
-from fabwatch.store.folder import default_folder, lock
+from fabwatch.store.folder import default_folder, listening, lock
 from fabwatch.util import heap
 from fabwatch.util.errors import FabwatchError, SetupError
 from fabwatch.util.tasks import in_thread
@@ -58,7 +58,7 @@ class Daemon:
         self._config_file = config_file
         self._receivers = config.receivers()
         self.sources = Sources(config, clock.now, self._faulty_ports)
-        folder = config.state_dir or default_folder()
+        self._folder = folder = config.state_dir or default_folder()
         self._lock = lock(folder)
         self.access = Access(config.access, config.listen, folder)
         self.monitor = Monitor(
@@ -176,9 +176,10 @@ class Daemon:
             async with serving as address:
                 self._address = address
                 await self._start_sending()
-                await started(f"{scheme}://{address}")
-                systemd.notify("READY=1")
-                await self._tick_forever()
+                with listening(self._folder, *address):
+                    await started(f"{scheme}://{address}")
+                    systemd.notify("READY=1")
+                    await self._tick_forever()
         finally:
             watchdog.cancel()
             systemd.notify("STOPPING=1")

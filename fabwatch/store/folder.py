@@ -4,14 +4,18 @@ import errno
 import fcntl
 import logging
 import os
+import socket
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fabwatch.util.errors import FabwatchError, InputError
 
 SYSTEM = Path("/var/lib/fabwatch")
 TOKEN = "token"
+_ADDRESS = "address"
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,37 @@ def lock(folder: Path) -> int | None:
             f"another fabwatch is using {folder}; stop it, or give this one its own state_dir"
         ) from None
     return descriptor
+
+
+@contextmanager
+def listening(folder: Path, host: str, port: int) -> Iterator[None]:
+    """Record where the folder's daemon listens. The file is locked for as long as that is true."""
+    path = folder / _ADDRESS
+    with ExitStack() as stack:
+        try:
+            path.unlink(missing_ok=True)
+            file = stack.enter_context(path.open("xb", buffering=0))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            found = socket.getaddrinfo(_WILDCARDS.get(host, host), port, type=socket.SOCK_STREAM)
+            file.write(b"".join(_address_line(x[4][0], port) for x in found))
+        except OSError as error:
+            log.warning("cannot write %s: %s. Commands need --token-file", path, error.strerror)
+        yield
+
+
+def listens_at(folder: Path, ip: str, port: int) -> bool:
+    """Whether the folder's daemon is running, and is what answers at this address."""
+    with suppress(OSError), (folder / _ADDRESS).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return _address_line(ip, port) in file
+    return False
+
+
+def _address_line(ip: object, port: int) -> bytes:
+    # Hosts may share a home folder, and each has a loopback of its own.
+    return f"{socket.gethostname()} {ip} {port}\n".encode()
 
 
 def sync(folder: Path) -> None:

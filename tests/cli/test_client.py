@@ -9,7 +9,10 @@ from typer.testing import CliRunner
 from fabwatch.cli.app import build_app
 from fabwatch.cli.check import check
 from fabwatch.cli.client import Client
+from fabwatch.store.folder import default_folder, listening
 from fabwatch.util.errors import FabwatchError, InputError
+from tests.support.processes import Daemon
+from tests.support.receivers import Service
 from tests.support.rig import Rig, job
 from tests.support.stage import Stage
 
@@ -54,6 +57,37 @@ def test_a_wrong_token_is_traced_to_where_it_came_from(stage, monkeypatch):
         health(stage.url)
     monkeypatch.setenv("FABWATCH_TOKEN", f"{stage.access.token}\n")
     assert health(stage.url)
+
+
+def test_the_state_folders_token_goes_only_to_its_own_running_daemon(tmp_path):
+    def silence(url):
+        return Client(url).send("POST", "silences", {"nodes": ["node001"], "duration": "1h"})
+
+    def tokens_sent(stranger):
+        with pytest.raises(FabwatchError, match="needs its token"):
+            silence(stranger.url)
+        assert stranger.attempts
+        return [x for x in seen if x]
+
+    seen, config = [], '[[collector]]\ntype = "emulator"\nfabric = "small"\n'
+    with Service() as stranger:
+        stranger.outage, handler = 401, stranger.RequestHandlerClass
+
+        class Recording(handler):
+            def end_headers(self):
+                seen.append(self.headers["Authorization"])
+                super().end_headers()
+
+        stranger.RequestHandlerClass = Recording
+        with Daemon(tmp_path, config=config) as daemon:
+            assert silence(daemon.url)["id"] == 1
+            assert tokens_sent(stranger) == []
+        with listening(default_folder(), "0.0.0.0", stranger.server_port):
+            with pytest.raises(FabwatchError, match="refused the token"):
+                silence(stranger.url)
+            assert seen[-1] == f"Bearer {(default_folder() / 'token').read_text().strip()}"
+        seen.clear()  # Its daemon has stopped, and another program has the port.
+        assert tokens_sent(stranger) == []
 
 
 def test_a_daemon_that_is_there_is_not_said_to_need_starting(stage):
