@@ -13,6 +13,7 @@ import aiohttp
 
 from fabwatch.delivery.outbox import Outbox
 from fabwatch.delivery.owners import OwnerNotices
+from fabwatch.delivery.queues import Queues, Receivers
 from fabwatch.delivery.selection import Selection
 from fabwatch.model.actions import Action
 from fabwatch.model.alert import Alert, AlertType
@@ -34,7 +35,6 @@ _FLUSH_TIMEOUT, _CANCEL_AGAIN = 1.5, 0.5  # Seconds.
 _MAX_LISTED = 20
 
 Notes = Mapping[int, tuple[Remark, ...]]  # By incident.
-Receivers = Mapping[str, tuple[ReceiverSettings, Receiver]]
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 class Dispatcher:
     def __init__(self, database: Database) -> None:
         self._database, self._fabric, self._page = database, "", ""
-        self._routers: dict[str, Router] = {}
+        self._queues = Queues(database)
+        self._routers: dict[str, Router] = {}  # By the key of its queue.
         self._senders: list[asyncio.Task[None]] = []
         self.able: Collection[str] = ()  # The verbs that some actuator has.
 
@@ -51,14 +52,15 @@ class Dispatcher:
         return tuple(router.outbox.health for router in self._routers.values())
 
     async def start(self, receivers: Receivers, fabric: str, page: str) -> None:
-        """Start sending, or change the receivers. One that keeps its name keeps its queue."""
-        routers = {
-            name: self._routers.get(name) or await in_thread(Router, name, receiver, self._database)
-            for name, (_, receiver) in receivers.items()
-        }
+        """Start sending, or change the receivers. Each one that stays keeps its queue."""
+        keys, routers = self._queues.assign(receivers), {}
+        for name, (_, receiver) in receivers.items():
+            key = keys[name]
+            known = self._routers.get(key)
+            routers[key] = known or await in_thread(Router, key, receiver, self._database)
         await self._stop_sending()
         for name, (settings, receiver) in receivers.items():
-            routers[name].configure(settings, receiver)
+            routers[keys[name]].configure(name, settings, receiver)
         self._fabric, self._page, self._routers = fabric, page, routers
         self._senders = [asyncio.create_task(_send(x.outbox)) for x in routers.values()]
 
@@ -212,23 +214,23 @@ class AlertFactory:
 class Router:
     """Compares the incidents with what one receiver has been sent, and queues the difference."""
 
-    def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
+    def __init__(self, key: str, receiver: Receiver, database: Database) -> None:
         """Restore a receiver's queue and what it has been sent. This blocks on the database."""
-        self.outbox, self._database = Outbox(name, receiver, database), database
+        self.outbox, self._database = Outbox(key, receiver, database), database
         query = "SELECT incident, json_array(severity, acknowledged) FROM told WHERE receiver = ?"
-        self._notified = dict(database.decoded_rows(_NotifiedState, query, name))
-        self._held_as = f"{name}\nheld"  # Reports that wait for the hours to begin.
+        self._notified = dict(database.decoded_rows(_NotifiedState, query, key))
+        self._held_as = f"{key}\nheld"  # Reports that wait for the hours to begin.
         query = "SELECT place, record FROM outbox WHERE receiver = ? ORDER BY place"
         self._held: dict[int, Alert] = dict(database.decoded_rows(Alert, query, self._held_as))
-        self._owners = OwnerNotices(name, database)
+        self._owners = OwnerNotices(key, database)
         self._factory: AlertFactory | None = None
         self._failures = Failures()  # An alert that cannot be built is tried in the next step.
         self.outbox.firing = self._firing
 
-    def configure(self, settings: ReceiverSettings, receiver: Receiver) -> None:
+    def configure(self, name: str, settings: ReceiverSettings, receiver: Receiver) -> None:
         """Set the filters and the receiver. Call this before the first `route`."""
         self._selection, self.outbox.receiver = Selection(settings), receiver
-        self._settings = settings
+        self._settings, self.outbox.name = settings, name
 
     async def route(self, factory: AlertFactory, ended_windows: Sequence[Silence]) -> None:
         self._factory, snapshot, selection = factory, factory.snapshot, self._selection
@@ -327,7 +329,7 @@ class Router:
         self._database.write("told", self._row_key(incident.id), now._asdict())
 
     def _row_key(self, incident: int) -> dict[str, Any]:
-        return {"receiver": self.outbox.name, "incident": incident}
+        return {"receiver": self.outbox.key, "incident": incident}
 
     def _put(self, alert: Alert) -> None:
         if alert.type in self.outbox.receiver.wants:

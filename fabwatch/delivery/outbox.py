@@ -36,13 +36,14 @@ log = logging.getLogger(__name__)
 
 
 class Outbox:
-    def __init__(self, name: str, receiver: Receiver, database: Database) -> None:
-        self.name, self.receiver, self._database = name, receiver, database
+    def __init__(self, key: str, receiver: Receiver, database: Database) -> None:
+        self.key, self.receiver, self._database = key, receiver, database
+        self.name = key  # In logs and metrics. It may change, and the key in the database does not.
         own = "FROM outbox WHERE receiver = ?"
         query = f"SELECT place, record {own} ORDER BY place"
-        self._queue: deque[_Entry] = deque(database.decoded_rows(Alert, query, name))
+        self._queue: deque[_Entry] = deque(database.decoded_rows(Alert, query, key))
         # A row that cannot be decoded is skipped, and must not be overwritten.
-        [(last,)] = database.rows(f"SELECT max(place) {own}", name)
+        [(last,)] = database.rows(f"SELECT max(place) {own}", key)
         self._last_place = self._released = last or 0
         self._wake, self.empty = asyncio.Event(), asyncio.Event()
         self._sent = self._failures = self._dropped = 0
@@ -71,7 +72,7 @@ class Outbox:
                 self._drop(oldest)
         self._last_place += 1
         self._queue.append((self._last_place, alert))
-        key = {"receiver": self.name, "place": self._last_place}
+        key = {"receiver": self.key, "place": self._last_place}
         self._database.write("outbox", key, {"at": alert.time, "record": encode(Alert, alert)})
         self.empty.clear()
 
@@ -230,7 +231,7 @@ class Outbox:
 
     def _remove(self, entry: _Entry) -> None:
         self._sent_when_rejected.pop(entry[0], None)
-        self._database.remove("outbox", {"receiver": self.name, "place": entry[0]})
+        self._database.remove("outbox", {"receiver": self.key, "place": entry[0]})
 
 
 def _subject(alert: Alert) -> Hashable:

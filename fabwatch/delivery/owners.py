@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 
 
 class OwnerNotices:
-    def __init__(self, receiver: str, database: Database) -> None:
+    def __init__(self, key: str, database: Database) -> None:
         """Restore which runs have been dealt with. This blocks on the database."""
-        self._receiver, self._told_as, self._database = receiver, f"{receiver}\nruns", database
+        self._told_as, self._database = f"{key}\nruns", database
         query = "SELECT incident FROM told WHERE receiver = ?"
         self._told = {key for (key,) in database.rows(query, self._told_as)}
 
@@ -55,7 +55,7 @@ class OwnerNotices:
                     owner=job.user,
                 )
             else:
-                log.info("%s: the owner of job %r has no address", self._receiver, job.name)
+                log.info("the owner of job %r has no address", job.name)
             self._told.add(key)
             self._database.write("told", {"receiver": self._told_as, "incident": key}, {})
             old = "receiver LIKE ? AND CAST(incident AS REAL) < ?"

@@ -6,7 +6,10 @@ from contextlib import suppress
 
 import pytest
 
+from fabwatch.config.schema import Config
+from fabwatch.delivery import dispatcher
 from fabwatch.delivery.dispatcher import AlertFactory
+from fabwatch.formats.settings_file import validate
 from fabwatch.model.controls import Command, Remark, Silence
 from fabwatch.web import answers
 from fabwatch.web.requests import IncidentsQuery
@@ -395,3 +398,45 @@ async def test_a_receiver_is_told_when_its_incident_turns_out_to_be_wider(rig, t
             await monitor.delivered()
     assert heard(server) == ["opened critical", "report critical"]
     assert "wider fault\n3 links of l0 run slow" in server.bodies[-1]["text"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("after", "names"),
+    [
+        pytest.param([("b", {})], ["webhook"], id="one is removed"),
+        pytest.param([("b", {}), ("a", {})], ["webhook", "webhook-2"], id="they swap"),
+        pytest.param([("b", {"timeout": 9})], ["webhook"], id="the other is edited too"),
+        pytest.param([("b", {"name": "webhook"})], ["webhook"], id="it takes the other's name"),
+        pytest.param(
+            [("b", {}), ("c", {})], ["webhook", "webhook-2"], id="an address is corrected"
+        ),
+    ],
+)
+async def test_an_unnamed_receiver_keeps_its_own_queue(
+    rig, tmp_path, monkeypatch, after, names, restarts
+):
+    monkeypatch.setattr(dispatcher, "_FLUSH_TIMEOUT", 0)
+    with Service() as a, Service() as b, Service() as c:
+        servers = {"a": a, "b": b, "c": c}
+        notify = [hook(servers[x], **keys) for x, keys in after]
+        a.outage = 503
+        async with monitoring(rig, tmp_path, hook(a), hook(b)) as monitor:
+            await monitor.steps()
+            rig.set_link("l0:1", **HALF)
+            await monitor.steps(3)
+            await until(lambda: [x.queued for x in monitor.dispatcher.health] == [1, 0])
+            if not restarts:
+                receivers = validate(Config, {"notify": notify}, tmp_path).receivers()
+                await monitor.dispatcher.start(receivers, "east", "")
+                await until(
+                    lambda: not any(x.queued for x in monitor.dispatcher.health if not x.failures)
+                )
+        a.outage = None
+        async with monitoring(rig, tmp_path, *notify) as monitor:
+            await monitor.steps()
+            await monitor.delivered()
+            assert [x.name for x in monitor.dispatcher.health] == names
+    for name, server in servers.items():
+        assert heard(server) == ["opened critical"] * (name in dict(after))
+    assert b"secret-path" not in (tmp_path / "fabwatch.db").read_bytes()
