@@ -1,13 +1,15 @@
 """Steps, saves and restores the engine. A step that raises is rolled back and run again."""
 
 import logging
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
 from fabwatch.config.schema import Config
 from fabwatch.engine.engine import Engine
-from fabwatch.model.batch import Batch
+from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.incident import Event, Incident
+from fabwatch.model.log_line import LogLine
 from fabwatch.model.snapshot import Inputs, Snapshot
 from fabwatch.model.state_codec import Arrays, Cache, Checkpointable, StateCodec
 from fabwatch.runtime.failures import Failures, InputFilter, Trial
@@ -15,6 +17,9 @@ from fabwatch.store.checkpoint import Checkpoint
 from fabwatch.store.cost_totals import CostTotals
 from fabwatch.store.records import Records
 from fabwatch.util.errors import FabwatchError
+
+_REPLAYED = SourceInfo("earlier log lines")
+_MAX_LINES = 200_000  # Reached only while the checkpoint cannot be written.
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +43,8 @@ class Stepper:
         self._needs_rollback = False  # A step raised, so the engine's state is unknown.
         self.has_stepped = False
         self.filter = InputFilter()
+        # Since the checkpoint. After a rollback, counters show their gains again, and logs do not.
+        self._lines = deque[LogLine](maxlen=_MAX_LINES)
 
     def empty_snapshot(self, now: float) -> Snapshot:
         """Build the snapshot that is published until the first step."""
@@ -46,6 +53,7 @@ class Stepper:
     def restore(self, now: float, incidents: Sequence[Incident], shift: float) -> None:
         """Load the checkpoint and the incidents. `shift` corrects the times of later rows."""
         self.incidents = list(incidents)
+        self._lines.clear()  # The logs go back to the checkpoint's positions.
         try:
             self._load(now, with_sources=True, shift=shift)
         except FabwatchError:
@@ -74,13 +82,17 @@ class Stepper:
                 self._needs_rollback, self.has_stepped = True, False
                 self._errors.add("a step", error)
         self._load(now)
+        replayed = Batch(_REPLAYED, (), now, lines=list(self._lines))
+        batches = [replayed, *batches] if replayed.lines else batches
         if not self.filter.search(self._trial(now), batches, inputs):
             self._engine = self._with_incidents(now, self._new_engine())
             if not self.filter.search(self._trial(now), batches, inputs):
                 raise RuntimeError("no step succeeds, even with no state and no input")
             self._checkpoint.discard("no step succeeds from it")
             self._costs.resume(restored=False)
-        return self._step(now, batches, inputs)
+        result = self._step(now, batches, inputs)
+        self.filter.forget(replayed)
+        return result
 
     def reconfigure(self, now: float, config: Config, sources: Checkpointable) -> None:
         """Move the state to a new engine and new sources, as a restart would."""
@@ -103,12 +115,16 @@ class Stepper:
             return arrays
 
         self._checkpoint.write(now, gather, final)
+        if not self._checkpoint.error:
+            self._lines.clear()
 
     def _step(
         self, now: float, batches: Sequence[Batch], inputs: Inputs
     ) -> tuple[Snapshot, list[Event]]:
-        snapshot, events = self._engine.step(now, *self.filter.apply(batches, inputs))
+        kept, inputs = self.filter.apply(batches, inputs)
+        snapshot, events = self._engine.step(now, kept, inputs)
         snapshot = self._costs.apply_floor(snapshot)
+        self._lines.extend(line for x in kept if x.source != _REPLAYED for line in x.lines)
         for batch in batches:
             if batch.acknowledge:
                 batch.acknowledge()

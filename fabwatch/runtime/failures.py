@@ -74,6 +74,10 @@ class InputFilter:
         batches, inputs = _without(self.skipped, batches, inputs)
         return batches, replace(inputs, failures={**inputs.failures, **self.skipped})
 
+    def forget(self, batch: Batch) -> None:
+        """Stop reporting a source that will give no other batch."""
+        self.skipped.pop(_part(batch), None)
+
     def search(self, trial: Trial, batches: Sequence[Batch], inputs: Inputs) -> bool:
         """Find the inputs that made a step raise. Return False if it raises with none."""
         parts = [*_INPUTS, *dict.fromkeys(map(_part, batches))]

@@ -17,9 +17,11 @@ from fabwatch.engine.engine import Engine
 from fabwatch.model.batch import Batch, Row, SourceInfo
 from fabwatch.model.controls import Command, Remark
 from fabwatch.model.incident import Incident
+from fabwatch.model.log_line import LineType
 from fabwatch.model.snapshot import DaemonHealth, Inputs
 from fabwatch.util.errors import FabwatchError
 from fabwatch_exporters.metrics.exposition import Exposition, MetricsSettings
+from tests.engine.test_log_lines import LogsOnly, log
 from tests.support.host_clock import Host
 from tests.support.monitoring import Driven, monitoring
 from tests.support.receivers import Service
@@ -214,6 +216,25 @@ async def test_a_batch_that_raises_costs_only_its_own_source(tmp_path, caplog):
         assert failing(monitor) == []
         await monitor.close()
     assert caplog.text.count("Traceback") == 2
+
+
+async def test_a_rollback_loses_and_doubles_no_log_line(tmp_path):
+    rig = LogsOnly()
+    monitor = Driven(rig, tmp_path)
+    for due, is_bad in ((True, False), (False, False), (False, True), (False, True)):
+        checkpoint(monitor, due)
+        log(rig, LineType.LINK_DOWN, "l0:1", 1)
+        log(rig, LineType.LINK_UP, "l0:1", 3)
+        rig.now += 60
+        monitor._stepper.filter.skipped.clear()
+        await monitor.step([*rig.batches(), *[bad_batch(rig.now)] * is_bad], inputs(rig))
+    rig.now += 60
+    await monitor.step([], inputs(rig))  # A logged down is judged a step later.
+    (flap,) = (each for each in monitor.snapshot.incidents if each.kind == "flap")
+    assert flap.lead.evidence["downs"] == 4
+    assert stored_bounces(monitor) == {"l0:1": 4}
+    assert failing(monitor) == ["reading source odd"]
+    await monitor.close()
 
 
 def raise_if(monkeypatch, owner, name, condition=lambda *arguments: True):
