@@ -28,6 +28,7 @@ from fabwatch.formats.prometheus.promql import (
 )
 from fabwatch.model.batch import Batch, SourceInfo
 from fabwatch.model.topology import Port
+from fabwatch.offline.namesakes import refuse_namesakes
 from fabwatch.util.arrays import Doubles
 from fabwatch.util.errors import InputError, ParseError, SourceError
 from fabwatch.util.net import parse_url
@@ -210,11 +211,16 @@ class LookBack:
             series = SeriesKey.from_labels(each.labels.get("__name__", ""), each.labels)
             pieces = by_source[source := _source(each)].pop(series, [])
             by_source[source][series] = [*pieces, each]
-        tables = []
+        tables, placed = [], []
         for source, histories in by_source.items():
             layout = self._layouts[source] = self._layouts.get(source) or self._layout()
-            layout.arrange([(dict(x.labels).get("instance", "host"), x) for x in histories])
+            keys = [(dict(x.labels).get("instance", "host"), x) for x in histories]
+            layout.arrange(keys)
+            for place, port, meaning in layout.placed(keys):
+                key = keys[place][1]
+                placed += [(port, meaning, key, piece) for piece in histories[key]]
             tables.append((source, layout, *_last_in_each_step(list(histories.values()), edges)))
+        refuse_namesakes(placed)
         for step in range(len(edges) - 1):
             batches = [
                 layout.batch(source, values[step], times[step])

@@ -52,6 +52,18 @@ def switches_at(minute):
         yield f"ifOutErrors{port} 2"
 
 
+def namesakes_at(minute):
+    """Pairs of series of one port's name: of two hosts, and of one that two replicas scrape."""
+    for pair, one, other, more in (
+        ("sites", 'site="x",instance="n1:9100"', 'site="y",instance="n1:9101"', 2),
+        ("idle", 'cluster="x",instance="n1"', 'cluster="y",instance="n1"', 0),
+        ("replicas", 'replica="0",instance="n1"', 'replica="1",instance="n1"', 0),
+    ):
+        for labels, downs in ((one, 5), (other, 5 + more)):
+            port = f'pair="{pair}",{labels},device="mlx5_0",port="1"'
+            yield f"node_infiniband_link_downed_total{{{port}}} {downs}"
+
+
 def own_series():
     """What a pair of daemons exported, of which one started later."""
     rigs = {"first": Rig(hosts=1, rails=1), "second": Rig(hosts=1, rails=1)}
@@ -75,6 +87,7 @@ def url(tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
     scraped = [(minute, line) for minute in range(MINUTES) for line in exporters_at(minute)]
     scraped += [(minute, line) for minute in range(45) for line in switches_at(minute)]
+    scraped += [(minute, line) for minute in range(8) for line in namesakes_at(minute)]
     series = defaultdict(list)
     for minute, line in (*scraped, *own_series()):
         series[line.rpartition(" ")[0]].append(f"{line} {BEGAN + 60 * minute}\n")
@@ -131,6 +144,11 @@ def test_a_switchs_flap_is_found_in_snmp_exporters_history(url):
     assert "these series count errors, and are not read: ifOutErrors" in report["warnings"]
 
 
+def test_replicas_of_one_scrape_are_one_cluster(url):
+    times = "--start", iso_time(BEGAN), "--end", iso_time(BEGAN + 600)
+    assert analyze("--prometheus", url, *times, "--select", 'pair="replicas"')["ports"] == 1
+
+
 def test_each_sample_comes_once_with_its_own_time_though_the_server_limits_a_query(url):
     assert MINUTES * 5 > MAX_SAMPLES
     past, taken = steps(url, "a")
@@ -171,6 +189,8 @@ def test_fabwatchs_own_series_come_back_in_their_units_and_a_pair_is_counted_onc
         (["--start", "3d", "--end", "1d", "--select", 'cluster="c"'], "check the times"),
         (["--start", "1d", "--select", 'a="b"} or up{'], "--select: expected labels"),
         (["--start", "1d", "--token-file", "absent"], "--token-file: cannot read"),
+        (["--start", "3d", "--select", 'pair="sites"'], """one n1:mlx5_0.*--select 'site="y"'"""),
+        (["--start", "3d", "--select", 'pair="idle"'], """--select 'cluster="y"'"""),
         (["--start", "1d", "trace.csv"], "either files"),
     ],
 )

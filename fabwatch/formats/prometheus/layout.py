@@ -68,7 +68,7 @@ class ScrapeLayout:
         self._switches.learn(series, switches)
         self._hosts.learn(series)
         self._cabling.learn(each for _, each in series)
-        placed = list(self._placed(series))
+        placed = list(self.placed(series))
         unread = [place for place, _, meaning in placed if meaning.value == _UNREAD]
         self._unread_places = np.array(unread, np.intp)
         self._unread_names = np.array([series[place][1].name for place in unread], object)
@@ -157,9 +157,10 @@ class ScrapeLayout:
         time[time == 0] = time.max(initial=0)
         return Batch(source, self.ports, time, counters, gauges, self.topology)
 
-    def _placed(
+    def placed(
         self, series: Sequence[tuple[str, SeriesKey]]
     ) -> Iterator[tuple[int, Port, SeriesMapping]]:
+        """Yield the position, port and meaning of each series that is read."""
         ports: dict[object, Port | None] = {}
         for place, (instance, each) in enumerate(series):
             if not (meaning := self._meaning(instance, each)):
