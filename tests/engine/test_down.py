@@ -65,6 +65,43 @@ def test_a_host_with_one_link_shows_its_reboot_by_silence_and_reset():
     assert rig.minutes(20).events == []
 
 
+@pytest.mark.parametrize(("was_off", "boots_for"), [(True, 0), (True, 6), (False, 0)])
+def test_a_long_down_of_a_hosts_only_link_is_explained_by_its_return(was_off, boots_for):
+    rig, explained = Rig(rails=1).step(2), []
+
+    def note():
+        explained.extend(x.explained for x in rig.snapshot.bounces)
+
+    rig.power_off("h1") if was_off else rig.down(LINK)
+    assert rig.minutes(20, note).open == [("link_down", "warning")]
+    rig.up(LINK)
+    rig.minutes(boots_for, note).power_on("h1")
+    rig.minutes(20, note).bounce(LINK)
+    assert explained == [False, True][: 1 + was_off]
+    assert (("flap", "warning") in rig.step(3).open) != was_off
+
+
+def test_a_bounce_beside_links_that_were_shut_down_is_no_outage_of_their_switch():
+    rig = Rig(interval=10).step(3)
+    for name in ("s1:1", "s1:2", "s1:3"):
+        rig.down(name)
+        rig.set(name, enabled=0)
+    rig.step().bounce("s1:4")
+    assert rig.step(3).open == [("flap", "info")]
+
+
+def test_a_switch_that_goes_with_one_link_left_did_not_lose_that_one_together():
+    rig = Rig(interval=10).step(3)
+    for name in ("s1:1", "s1:2", "s1:3"):
+        rig.down(name)
+        rig.set(rig.peer[name], enabled=0)
+    rig.step().down("s1:4")
+    rig.silent |= set(rig.ports_of("s1"))
+    assert rig.step(2).incident.lead.summary == (
+        "s1 lost 1 of its 4 links, as others went down for another reason"
+    )
+
+
 def test_a_host_seen_only_by_itself_shows_its_reboot_by_silence_and_reset():
     rig = Rig(plan=False).step(2)
     rig.silent |= set(rig.ports_of("h1"))

@@ -120,7 +120,9 @@ class NodeDownDetector(Detector):
         matters = not is_host or repeats or (crashed and step.placement.knows_jobs)
         matters = matters or (overdue and (crashed or tracked.is_expected_back))
 
-        summary = f"{outage.node} lost {len(links)} of its {outage.total} links together"
+        summary = f"{outage.node} lost {len(links)} of its {outage.total} links"
+        is_most = 2 * len(links) > outage.total
+        summary += " together" if is_most else ", as others went down for another reason"
         if repeats:
             summary += f", {repeats} times"
         if outage.is_down and elapsed >= MINUTE:

@@ -20,7 +20,6 @@ from fabwatch.model.batch import Batch
 from fabwatch.model.estimate import Range
 from fabwatch.model.finding import Outage
 from fabwatch.model.rules import Rules
-from fabwatch.model.rules.by_link import LinkRules
 from fabwatch.model.state_codec import StateCodec
 from fabwatch.util.arrays import Doubles, Indices
 from fabwatch.util.units import HOUR
@@ -110,6 +109,8 @@ class LinkDownLog(PortArrays):
         for event, verdict in before.items():
             if event.verdict is DownVerdict.PENDING:
                 self._judge(now, event, readings)
+            elif self._may_be_power_off(event, readings):
+                self._explain_by_return(event, readings)
             if event.verdict is DownVerdict.UNEXPLAINED and not event.charged:
                 self._charge(event)
             if event.verdict is not verdict or event.ended == now:
@@ -117,7 +118,7 @@ class LinkDownLog(PortArrays):
             if event.verdict is not verdict and event.times:
                 judged.append(event)
         self._record_disturbances(now, readings, was_down | self.state.down.keys())
-        self._prune(now, readings.rules)
+        self._prune(now, readings)
         return judged
 
     def _date(self, now: float, readings: Readings, logs: Logs) -> set[int]:
@@ -204,6 +205,22 @@ class LinkDownLog(PortArrays):
         elif not self._awaits_evidence(now, event, readings):
             event.verdict = DownVerdict.UNEXPLAINED
 
+    def _may_be_power_off(self, event: LinkDownEvent, readings: Readings) -> bool:
+        """Whether a long, unexplained down is of a host's only link, so no other shows it off."""
+        is_long = event.seconds_seen_down >= self._rules.node_down.shortest_reboot
+        if not is_long or event.verdict is not DownVerdict.UNEXPLAINED:
+            return False
+        wiring = readings.wiring
+        end = wiring.ends(event.link)[0]
+        return bool(wiring.on_host[end]) and len(wiring.ports_of(wiring.node_of[end])) == 1
+
+    def _explain_by_return(self, event: LinkDownEvent, readings: Readings) -> None:
+        """Explain a down if its host was silent from then on, and is back with reset counters."""
+        end = readings.wiring.ends(event.link)[0]
+        was_off = readings.reset_after[end] < event.by < readings.reset_by[end]
+        if was_off and self._follows_restart(event, readings):
+            event.verdict = DownVerdict.EXPLAINED
+
     def _follows_restart(self, event: LinkDownEvent, readings: Readings) -> bool:
         """Whether one end has just rebooted. A reset at both ends means counters were cleared."""
         rule, wiring = self._rules.node_down, readings.wiring
@@ -278,13 +295,15 @@ class LinkDownLog(PortArrays):
             lost = np.concatenate([lost, recoveries.moved])
         self.retrained = np.concatenate([lost, far[lost]]) if lost.size else lost
 
-    def _prune(self, now: float, rules: LinkRules) -> None:
+    def _prune(self, now: float, readings: Readings) -> None:
+        rules, boot = readings.rules, self._rules.node_down.longest_reboot
         self._recent = {
             event: None
             for event in self._recent
             if event.verdict is DownVerdict.PENDING
             or event.ended is None
             or now - event.noticed <= self._together
+            or (now - event.ended <= boot and self._may_be_power_off(event, readings))
         }
         if now - self._pruned_at > HOUR:
             self._pruned_at = now

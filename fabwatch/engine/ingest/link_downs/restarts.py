@@ -111,6 +111,9 @@ class Restarts(Part):
         last = self.outages.get(node)
         has_booted = last and not last.is_down and by - last.last_active > self._rule.boot_grace
         if not last or (has_booted and last.restarted):
+            # Downs that have another cause say nothing against a node that is still running.
+            if suspect.answers and not suspect.went_away({event.link for event in new}):
+                return
             for link in last.downs if last else ():
                 self._boot_downs.pop((node, link), None)
             self.outages[node] = NodeOutage(node, min(after, by), by, len(suspect.live))
@@ -189,7 +192,7 @@ class _Suspect:
         reset = readings.reset_by[ports].max() > min(event.after for event in losses)
         self._seen_to_go = any(event.times for event in losses)
         self.interrupted = bool(silent or reset)
-        self._answers = bool(heard.max() >= latest) and not reset
+        self.answers = bool(heard.max() >= latest) and not reset
         # A port with no cabling may be unused, unless no port has any.
         midway = (max(event.after for event in losses) + latest) / 2
         is_read = (heard > midway) & ((wiring.peer[ports] >= 0) | (not self._has_peers))
@@ -204,7 +207,7 @@ class _Suspect:
     def went_away(self, links: set[int]) -> bool:
         if len(links) < 2 or len(links) + len(self.dark) <= len(self.live) / 2:
             return False
-        if self._answers and self._share_a_module(links):
+        if self.answers and self._share_a_module(links):
             return False
         if not self.interrupted and links <= self._readings.wiring.circuit_ports.keys():
             return False  # A circuit switch may have moved them all, before the plan says so.
@@ -214,7 +217,7 @@ class _Suspect:
             return False  # It is running, and its other links are unknown.
         if self._trunks and len((links | self.dark) & self._trunks) <= len(self._trunks) / 2:
             return False  # Its hosts went, and it did not.
-        if self._answers and len(self._stayed_up) > _FEW * len(self.live):
+        if self.answers and len(self._stayed_up) > _FEW * len(self.live):
             return False  # One of its boards went or, with no cabling, its hosts may have.
         # A switch that answers, and whose links were never seen up, has not gone anywhere.
         return self.interrupted or (len(links) > 2 and self._seen_to_go)
