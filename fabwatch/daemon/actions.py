@@ -28,7 +28,7 @@ from fabwatch.model.estimate import NOTHING
 from fabwatch.model.names import find
 from fabwatch.model.snapshot import Snapshot
 from fabwatch.model.topology import Port, link_name
-from fabwatch.util.errors import InputError, NotFoundError
+from fabwatch.util.errors import FabwatchError, InputError, NotFoundError
 from fabwatch.util.hostnames import same_host
 from fabwatch.util.tasks import cancel, in_thread
 from fabwatch.util.units import MINUTE, printable
@@ -54,6 +54,7 @@ class Actions:
         self._monitor, self._log, self._why_stale = monitor, monitor.records.actions, why_stale
         self._lock, self._storms = asyncio.Lock(), Storms()
         self._pass: asyncio.Task[None] | None = None
+        self._listing: asyncio.Task[None] | None = None
         self._stored_at = -math.inf
         self._sweeps, self._has_rates = 0, asyncio.Event()
         self._read_at: dict[int, float] = {}
@@ -130,14 +131,18 @@ class Actions:
             self._has_rates.set()
         if not self._pass or self._pass.done():
             self._pass = asyncio.create_task(self._run_pass())
+        if self._can_list and (not self._listing or self._listing.done()):
+            self._listing = asyncio.create_task(self._list_unhealthy())
 
     async def idle(self) -> None:
-        if self._pass:
-            await self._pass
+        for task in filter(None, (self._pass, self._listing)):
+            await task
 
     async def reconfigure(self, config: Config, actuators: Mapping[str, Actuator]) -> None:
         async with self._lock:  # An action that is under way finishes first.
             await cancel(self._pass)
+            await cancel(self._listing)
+            self._listing = None
             old = self._executor
             self._configure(config, actuators)
         with self._monitor.failures.catch("stopping the old actuators"):
@@ -148,6 +153,7 @@ class Actions:
             async with asyncio.timeout(_STOP_TIMEOUT), self._lock:
                 await cancel(self._pass)
         await cancel(self._pass)
+        await cancel(self._listing)
         await self._executor.close()
 
     def _configure(self, config: Config, actuators: Mapping[str, Actuator]) -> None:
@@ -159,6 +165,8 @@ class Actions:
             if each in config.pace or each.type == "log"
         }
         self._executor = Executor(self._monitor, actuators)
+        self._can_list = not all(x.disables for x in actuators.values())
+        self._monitor.unhealthy = "UFM has not answered yet" if self._can_list else ()
         preferred_last = reversed(self._executor.actuators.items())
         able = {verb: name for name, each in preferred_last for verb in each.verbs}
         self._monitor.dispatcher.able = able
@@ -233,6 +241,16 @@ class Actions:
         """Return the latest snapshot, with the record as it is at this moment."""
         actions = tuple(self._log.recent.values())
         return replace(self._monitor.snapshot, actions=actions, breaker=self._log.breaker)
+
+    async def _list_unhealthy(self) -> None:
+        """Tell the engine of the links that anyone has isolated, since they still read as up."""
+        with self._monitor.failures.catch("listing isolated links"):
+            try:
+                self._monitor.unhealthy = tuple(await self.isolated())
+            except FabwatchError as error:
+                self._monitor.unhealthy = str(error)
+            if self._monitor.unhealthy != self._monitor.snapshot.unhealthy:
+                await self._monitor.publish_actions()
 
     async def _run_pass(self) -> None:
         with self._monitor.failures.catch("planning actions"):

@@ -27,6 +27,7 @@ from fabwatch.model.event_log import EntryType
 from fabwatch.model.incident import Event, Incident
 from fabwatch.model.snapshot import DaemonHealth, Inputs, Snapshot
 from fabwatch.model.state_codec import Checkpointable
+from fabwatch.model.topology import Port
 from fabwatch.runtime.failures import COMMANDS, Failures
 from fabwatch.store.checkpoint import CLOCK_SLACK, Checkpoint, ClockChange
 from fabwatch.store.cost_totals import CostTotals
@@ -75,6 +76,7 @@ class Monitor:
         self._lock, self._stepped = asyncio.Lock(), asyncio.Event()
         self._inputs, self._silences = Inputs(), SilenceList(self.records)
         self._acknowledgements = Acknowledgements()
+        self.unhealthy: tuple[Port, ...] | str = ()  # As in Inputs. `Actions` keeps it up to date.
         self._ports_saved = 0
         self._had_storage_error = False
         self._fast_forward: Iterator[int] | None = None
@@ -165,7 +167,8 @@ class Monitor:
     async def publish_actions(self) -> None:
         """Publish the record of actions. If the fabric was changed, the next guard needs a step."""
         record = self.records.actions
-        if _carried_out(self.snapshot.actions) != _carried_out(record.recent.values()):
+        is_same = _carried_out(self.snapshot.actions) == _carried_out(record.recent.values())
+        if not is_same or self.snapshot.unhealthy != self.unhealthy:
             await self._step((), self._inputs)
             return
         async with self._lock:  # A step that is under way has the older record.
@@ -336,6 +339,7 @@ class Monitor:
             silences=silences,
             actions=tuple(self.records.actions.recent.values()),
             breaker=self.records.actions.breaker,
+            unhealthy=self.unhealthy,
             storage_error=error,
             failures=failures,
         )

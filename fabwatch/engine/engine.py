@@ -121,6 +121,7 @@ def _snapshot(
         silences=inputs.silences,
         actions=inputs.actions,
         breaker=inputs.breaker,
+        unhealthy=inputs.unhealthy,
         sources=tuple(_with_bad_readings(each, readings.bad) for each in inputs.sources),
         failed_parts=tuple(step.failures),
         log_entries=(*ingested.log_entries, *detected.log_entries, *tracked.log_entries),

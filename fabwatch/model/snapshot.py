@@ -16,7 +16,7 @@ from fabwatch.model.routes import Routes
 from fabwatch.model.run import Bounce, Run
 from fabwatch.model.source_health import SourceHealth
 from fabwatch.model.subnet import Subnet
-from fabwatch.model.topology import Details, HostsTable, Topology
+from fabwatch.model.topology import Details, HostsTable, Port, Topology
 from fabwatch.model.wiring import Wiring
 from fabwatch.util.arrays import Bools, Doubles, Floats, Indices
 
@@ -52,6 +52,7 @@ class Inputs:
     scheduler: str | None = None  # The type of the first one, for the command that drains a host.
     actions: tuple[Action, ...] = ()  # Those that wait, are in effect or are recent, oldest first.
     breaker: Breaker = NEVER_TRIPPED
+    unhealthy: tuple[Port, ...] | str = ()  # The ports that UFM lists so, or why they are unknown.
 
 
 class Tally(NamedTuple):
@@ -108,6 +109,7 @@ class Snapshot:
     actions: tuple[Action, ...] = ()  # As in the inputs.
     breaker: Breaker = NEVER_TRIPPED
     isolated: tuple[int, ...] = ()  # Both ends of the links that fabwatch has isolated.
+    unhealthy: tuple[Port, ...] | str = ()  # As in Inputs. Anyone may have isolated these.
     ignored: Indices = field(default_factory=lambda: np.zeros(0, np.intp))  # Ports, by an override.
     drained: frozenset[str] = frozenset()  # Hosts that can have no job but those listed.
     money_offset: float = 0.0  # Keeps the total of money level when the price changes.

@@ -104,6 +104,11 @@ class Wiring:
         found = next((x for x in own if self.ports[x].identity == port.identity), None)
         return self._by_guid.get(port[2:4]) if found is None and port.guid else found
 
+    def ends_of_all(self, ports: Iterable[Port]) -> list[int]:
+        """Return both ends of the links of those stored ports that are known."""
+        found = [x for x in map(self.index_of, ports) if x is not None]
+        return [*found, *self.far[found].tolist()]
+
     @cached_property
     def _by_guid(self) -> Mapping[tuple[int | None, int | None], int]:
         return {self.ports[x][2:4]: x for x in np.flatnonzero(self.current).tolist()}

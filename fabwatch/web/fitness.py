@@ -111,6 +111,8 @@ def _survey(snapshot: Snapshot) -> _Survey:
 def _blind_spots(snapshot: Snapshot, nodes: Indices) -> dict[int | None, str]:
     """Return, for each node, why fabwatch might miss a fault on its links. Later reasons win."""
     wiring, why = snapshot.wiring, dict[int | None, str]()
+    if isinstance(unasked := snapshot.unhealthy, str):
+        why |= dict.fromkeys(nodes.tolist(), f"others may have isolated its links: {unasked}")
     if failed := sorted(set(snapshot.failed_parts) - _CANNOT_HIDE_A_FAULT):
         why |= dict.fromkeys(nodes.tolist(), f"a part of fabwatch fails: {list_some(failed)}")
     ports = wiring.ports_of_all(nodes)
@@ -171,6 +173,7 @@ def _unconfirmed_faults(snapshot: Snapshot) -> Iterator[_Fault]:
         ports = which(enabled == 0)
         ports = ports[(wiring.peer[ports] != NO_PEER) & wiring.current[ports]]
         states |= dict.fromkeys(wiring.link_of[ports].tolist(), "is disabled")
+    states |= dict.fromkeys(wiring.link_of[_unhealthy(snapshot)].tolist(), "is unhealthy in UFM")
     states |= dict.fromkeys(wiring.link_of[list(snapshot.isolated)].tolist(), "is isolated")
     for link, state in states.items():
         text = f"{wiring.link_name(link)} {state}"
@@ -185,16 +188,23 @@ def _unconfirmed_faults(snapshot: Snapshot) -> Iterator[_Fault]:
                     yield _Fault((port,), Severity.WARNING, text, finding.kind, False, incident.id)
 
 
+def _unhealthy(snapshot: Snapshot) -> list[int]:
+    listed = snapshot.unhealthy
+    return [] if isinstance(listed, str) else snapshot.wiring.ends_of_all(listed)
+
+
 def _isolated_leaves(snapshot: Snapshot) -> Iterator[_Fault]:
     """Yield a fault for the hosts of each leaf that has no working link to another switch."""
-    wiring, dead = snapshot.wiring, snapshot.rules.watched(which(snapshot.working_gbps == 0))
+    wiring, gbps = snapshot.wiring, snapshot.working_gbps.copy()
+    gbps[_unhealthy(snapshot)] = 0
+    dead = snapshot.rules.watched(which(gbps == 0))
     dead = dead[(wiring.peer[dead] != NO_PEER) & ~wiring.on_host[dead]]
     dead = dead[~wiring.on_host[wiring.far[dead]]]
     for leaf in np.unique(wiring.node_of[dead]).tolist():
         ports = wiring.ports_of(leaf)
         ports = ports[wiring.peer[ports] != NO_PEER]
         to_host = wiring.on_host[wiring.far[ports]]
-        if not snapshot.working_gbps[ports[~to_host]].any():
+        if not gbps[ports[~to_host]].any():
             text = f"its switch {wiring.nodes[leaf].name} has no working link to another switch"
             yield _Fault(
                 wiring.far[ports[to_host]].tolist(), Severity.WARNING, text, Kind.LINK_DOWN

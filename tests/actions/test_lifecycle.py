@@ -497,3 +497,44 @@ async def test_an_action_takes_the_names_that_are_printed(start):
     assert targets == ["s1:1", "h1"]
     with pytest.raises(InputError, match="h1:mlx5_0 is a port; drain takes a host"):
         await site.ask("drain", "h1:mlx5_0")
+
+
+async def test_advice_and_check_count_the_links_that_others_isolated(start):
+    site = await start(disables=False)
+    await site.flap(TRUNK)
+
+    async def told(theirs, answers=True):
+        site.device.theirs, site.device.answers = set(theirs), answers
+        await site.flap(TRUNK, steps=1)
+        (flap,) = (x for x in site.snapshot.incidents if x.kind == "flap")
+        return flap.lead.action, check(site.snapshot, ["h2"])["hosts"][0]
+
+    action, host = await told([])
+    assert ("safe to disable" in action, host["status"]) == (True, "ok")
+    action, host = await told(["s2:1"])  # The leaf's other uplink.
+    assert ("not safe now" in action, "safe to disable" in action) == (True, False)
+    action, host = await told([TRUNK, "s2:1"])
+    assert action.startswith("UFM lists the link as unhealthy")
+    assert "l0 has no working link" in host["summary"]
+    action, host = await told(["l1:2"])
+    assert (host["summary"], host["aborts_jobs"]) == ("h2:mlx5_1 ↔ l1:2 is unhealthy in UFM", True)
+    action, host = await told([], answers=False)
+    assert "unknown: others may have isolated links: the device does not answer" in action
+    assert ("safe to disable" in action, host["status"]) == (False, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("comm_share", "flaps", "state"),
+    [(0.01, False, "proposed"), (0.6, False, "done"), (0.01, True, "done")],
+)
+async def test_a_drain_is_automatic_only_if_the_fault_is_worth_the_host(
+    start, comm_share, flaps, state
+):
+    running = job(gpus=24, comm_share=comm_share)
+    site = await start(Rig(jobs=(running,)), automatic=BOTH)
+    site.rig.set_link(ADAPTER, lanes=2, speed_gbps=200)
+    await site.flap(*[ADAPTER] * flaps, steps=10)
+    site.rig.jobs = (replace(running, end=site.rig.now + 1),)  # An idle host's fault is no worse.
+    await site.step(3)
+    assert site.states[0] == ("drain", "h1", state)
+    assert ("less than the 8 GPUs" in (site.record[0].problem or "")) == (state == "proposed")

@@ -37,6 +37,8 @@ class Device(Actuator):
         )
 
     async def isolated(self, snapshot):
+        if not (self.answers or self.disables):
+            raise SourceError("the device does not answer")
         return [port for port in snapshot.wiring.ports if str(port) in self.theirs]
 
     async def apply(self, action, snapshot):

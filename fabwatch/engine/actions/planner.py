@@ -117,6 +117,25 @@ def _why_not_automatic(snapshot: Snapshot, incident: Incident, action: Action) -
         is_host = wiring.is_host[wiring.node_index[port.node]]
         if is_host and not any(same_host(port.node, host) for host in own):
             return f"someone else has drained {port.node}, and may undrain it"
+    return (
+        None if action.verb.on_link else _why_not_worth_a_drain(snapshot, incident, action.target)
+    )
+
+
+def _why_not_worth_a_drain(snapshot: Snapshot, incident: Incident, host: str) -> str | None:
+    """Weigh a fault that only slows jobs against the host's GPUs. An unknown cost is not small."""
+    impact, node = incident.impact, snapshot.wiring.find_node(host)
+    there = [x.job for x in snapshot.jobs if node in x.hosts and x.job.gpus_known]
+    aborts = any(x.kind.traits.drops_link or x.kind.traits.fails_host for x in incident.findings)
+    is_known = impact.priced and (impact.gpus_affected or impact.gpu_hours_lost.high)
+    if aborts or not is_known or not there:
+        return None
+    gpus = max(x.gpus / max(len(x.nodes), 1) for x in there)
+    # The next job there may be as large as any. Between jobs, only the past shows the cost.
+    next_job = impact.utilization_loss.expected * max(x.job.gpus for x in snapshot.jobs)
+    so_far = impact.gpu_hours_lost.expected * HOUR / max(snapshot.time - incident.began_at, 1)
+    if max(next_job, so_far) < gpus:
+        return f"the fault costs less than the {plural(round(gpus), 'GPU')} that a drain would idle"
     return None
 
 

@@ -33,6 +33,9 @@ from fabwatch.util.records import replace
 from fabwatch.util.units import list_some, plural
 
 _UNKNOWN_EFFECT = Caution("fabwatch cannot tell what this would do to running jobs.")
+_UNHEALTHY = Caution(
+    "UFM lists the link as unhealthy, but may still route through it: check that there first."
+)
 _MAX_ASSESSED = 16  # Each needs a search of the fabric. The rest refer to `what-if`.
 
 
@@ -104,7 +107,9 @@ class Advice:
     def _advise(
         self, step: Step, situation: Situation, tasks: list[tuple[_Work, int | None]]
     ) -> Iterator[Caution]:
-        wiring, situation = step.wiring, situation.with_assumed_job(self._rules)
+        wiring, as_read = step.wiring, situation.with_assumed_job(self._rules)
+        situation = as_read.with_isolated(step.inputs.unhealthy)
+        by_others = situation.isolated - as_read.isolated
         drained = set(map(wiring.find_node, step.inputs.unschedulable))
         assessed = cache(partial(assess, self._rules, situation))  # Often of the same one link.
         removals: dict[tuple[int, ...], Removal] = {}
@@ -112,14 +117,16 @@ class Advice:
         approved: list[int] = []
         spared: dict[int | None, bool] = {}
         for work, link in tasks:
-            used = tuple(situation.in_use(work.links))
+            used = tuple(as_read.in_use(work.links))
             if situation.lacks_manager(used):
                 yield Caution(f"Wait: {NO_MANAGER}.")
             elif work.hosts or any(map(wiring.reaches_host, used or work.links)):
-                before = _on_managers(situation, work) + _on_hosts(step, situation, work, drained)
-                yield Caution(before, _enabling(situation, work))
+                before = _on_managers(as_read, work) + _on_hosts(step, as_read, work, drained)
+                yield Caution(before, _enabling(as_read, work))
             elif not used:
-                yield Caution(f"The {_idle(situation, work)}.", _enabling(situation, work))
+                yield Caution(f"The {_idle(as_read, work)}.", _enabling(as_read, work))
+            elif not by_others.isdisjoint(used):
+                yield _UNHEALTHY
             elif used not in removals and len(removals) >= _MAX_ASSESSED:
                 port = wiring.ports[wiring.ends(used[0])[0]]
                 command = f"fabwatch what-if {port}"
@@ -133,7 +140,7 @@ class Advice:
                     spared[link] = not (is_refused or switches_parted(situation, out))
                     removal = assessed((*approved, link))
                     meanwhile[link] = self._disabling(wiring, removal, link, approved, spared[link])
-                after = _enabling(situation, work)  # Work on a disabled link may take others down.
+                after = _enabling(as_read, work)  # Work on a disabled link may take others down.
                 what = "the link" if len(used) == 1 else f"{len(used)} links"
                 what = plural(len(used), "other link") if after else what
                 after = after if link is None else meanwhile.get(link, after)
@@ -209,6 +216,7 @@ def _fingerprint(step: Step, situation: Situation) -> object:
         [each for each in situation.silences if each.holds_at(step.now)],
         step.inputs.unschedulable,
         situation.gbps.tobytes(),
+        step.inputs.unhealthy,
         situation.unseen.tobytes(),
     )
 

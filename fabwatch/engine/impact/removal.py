@@ -55,6 +55,7 @@ class Situation:
     has_job_source: bool
     jobs_stale: bool
     unmanaged: Floats | None  # The `active` gauge, while a subnet has no master.
+    isolation_unknown: str | None = None  # Why the links that others isolated are not known.
 
     @property
     def wiring(self) -> Wiring:
@@ -95,10 +96,12 @@ class Situation:
         placed = PlacedJob(job, workload_of(rules, job), which(wiring.is_host), self.now)
         return replace(self, traffic=Traffic(paths, [placed]))
 
-    def with_isolated(self, isolated: Iterable[Port]) -> "Situation":
-        """Count these ports' links as out of service, although they may still read as up."""
-        ports = [x for x in map(self.wiring.index_of, isolated) if x is not None]
-        ports += self.wiring.far[ports].tolist()
+    def with_isolated(self, isolated: Sequence[Port] | str) -> "Situation":
+        """Count these ports' links as down, though they read as up. A text: why none is known."""
+        if isinstance(isolated, str):
+            return replace(self, isolation_unknown=isolated)
+        if not (ports := self.wiring.ends_of_all(isolated)):
+            return self
         gbps = self.gbps.copy()
         gbps[ports] = 0
         return replace(self, gbps=gbps, isolated={*self.isolated, *ports})
@@ -168,6 +171,8 @@ def assess(rules: Rules, situation: Situation, links: Collection[int]) -> Remova
         share = range_text(worst.to_json(), 100, "%")
         objections.append(f"it would slow {_job_names(slowed)} by {share}{whose}")
     unknowns = [*_unknown_links(situation, links), *_unknown_jobs(situation, used, cut_off)]
+    if why := situation.isolation_unknown:
+        unknowns.append(f"others may have isolated links: {why}")
     if wrong := situation.wrong_routes:
         unknowns.append(
             f"the routes are wrong already, so it may not be routed round. {wrong.summary}"

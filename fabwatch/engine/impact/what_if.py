@@ -37,7 +37,7 @@ def what_if(
     links = sorted({link for target in targets for link in links_of(snapshot, target)})
     paths = Paths(wiring)
     situation = situation_of(rules, snapshot, paths)
-    situation = situation.with_isolated(() if isinstance(isolated, str) else isolated)
+    situation = situation.with_isolated(isolated)
     running, gbps = list(situation.traffic.jobs), situation.gbps
     situation = replace(situation, up=None if is_plan else situation.up).with_assumed_job(rules)
     removal, notes = assess(rules, situation, links), _notes(snapshot, links, running)
@@ -46,8 +46,6 @@ def what_if(
     if safety is not Safety.UNSAFE and (failed := _RELIED_ON.intersection(snapshot.failed_parts)):
         safety = Safety.UNKNOWN
         reasons = [f"part of fabwatch is failing: {list_some(sorted(failed))}"]
-    elif safety is not Safety.UNSAFE and isinstance(isolated, str):
-        safety, reasons = Safety.UNKNOWN, [f"others may have isolated links: {isolated}"]
     if count := np.count_nonzero(
         (gbps == 0)[wiring.links] & (snapshot.working_gbps[wiring.links] > 0)
     ):
