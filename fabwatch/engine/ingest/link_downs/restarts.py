@@ -111,8 +111,8 @@ class Restarts(Part):
         last = self.outages.get(node)
         has_booted = last and not last.is_down and by - last.last_active > self._rule.boot_grace
         if not last or (has_booted and last.restarted):
-            # Downs that have another cause say nothing against a node that is still running.
-            if suspect.answers and not suspect.went_away({event.link for event in new}):
+            # Links that were shut down say nothing against a node that is still running.
+            if suspect.answers and not suspect.went_away({x.link for x in losses} - suspect.shut):
                 return
             for link in last.downs if last else ():
                 self._boot_downs.pop((node, link), None)
@@ -173,6 +173,10 @@ class _Suspect:
         links = wiring.link_of[ports]
         self.node = node
         self.lost = {link for link in links.tolist() if link in lost}
+        enabled_at = np.maximum(
+            state.disabled_until[ports], state.disabled_until[wiring.far[ports]]
+        )
+        self.shut = set(links[enabled_at == np.inf].tolist())
         unused = (readings.latest("up")[ports] == 0) | (state.disabled_until[ports] == np.inf)
         self.live = {link for link in links[~unused].tolist() if link not in state.down} | self.lost
         self._is_host = bool(wiring.is_host[node])
