@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fabwatch.engine.common.port_arrays import PortArrays, column
-from fabwatch.engine.common.statistics import add_where, theil_sen
+from fabwatch.engine.common.statistics import theil_sen
 from fabwatch.engine.ingest.port_index import Selection, ports_at
 from fabwatch.engine.ingest.readings import ErrorSample
 from fabwatch.model.estimate import Range
@@ -77,7 +77,8 @@ class Baseline(PortArrays):
         )
         self._pool(rows, learning[rows], sample)
         period = rules.at(rows).ber_drift.baseline_period
-        due = (self.filled[rows] + np.float32(0.99)) * np.float32(period / _BUCKETS)
+        due = self.filled[rows] + np.float32(0.99)
+        due *= np.float32(period / _BUCKETS)
         ports = ports_at(rows, which(learning[rows] & (self.seconds[rows] >= due)))
         if not ports.size:
             return
@@ -122,12 +123,17 @@ class Baseline(PortArrays):
         """
         errors, bits, seconds = self.errors[rows], self.bits[rows], self.seconds[rows]
         counts, added = sample.errors[rows], sample.bits[rows]
-        change = counts / np.maximum(errors, 1) * (bits / added)
+        change = np.maximum(errors, 1)
+        np.divide(counts, change, out=change)
+        change *= bits / added
         is_apart = (change > _FAR_APART) | (change < 1 / _FAR_APART)
         apart = which(learning & is_apart & (errors >= _MANY_ERRORS))
         before = errors[apart], bits[apart], added[apart], counts[apart]
+        others = which(~learning)
         for total, values in ((errors, counts), (bits, added), (seconds, sample.span[rows])):
-            add_where(total, values, learning)
+            kept = total[others]
+            total += values
+            total[others] = kept
         self.errors[rows], self.bits[rows], self.seconds[rows] = errors, bits, seconds
         if apart.size:
             (errors, bits, added, counted), ports = before, ports_at(rows, apart)

@@ -127,7 +127,8 @@ class Receivers(PortArrays):
         if (filled := self._just_filled(step, sample)).size:
             steady[filled] &= (level - self.baseline.level > rule.clear_decades)[filled]
         level[unsteady := which(~steady)] = np.nan
-        excess = level - self.baseline.level.astype(np.float32)
+        excess = self.baseline.level.astype(np.float32)
+        np.subtract(level, excess, out=excess)
         low = which(excess < -rule.rise_decades)
         excess[unsteady] = self.excess[unsteady]
         self.excess = excess
@@ -215,7 +216,7 @@ class Receivers(PortArrays):
     def _judge(self, rules: LinkRules, rise: Floats, judged: Bools, sample: ErrorSample) -> None:
         rule = rules.every.ber_drift
         least = np.minimum(np.minimum(rule.rise_decades, rule.notice_decades), rule.jump_decades)
-        ports = union(which(rise >= least), self._jumping)
+        ports = union(which(rise >= np.float32(least)), self._jumping)
         if not (ports.size or self.risen.held.size or self.noticed.held.size):
             return
         own, here = rise[ports], rules.at(ports).ber_drift

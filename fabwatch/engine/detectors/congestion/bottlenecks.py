@@ -43,8 +43,10 @@ def onward(traffic: Traffic, egress: Indices, feeders: Indices) -> Floats:
 
 def full_links(traffic: Traffic, was_root: Indices) -> tuple[Indices, Indices]:
     """Return the full links that are to blame, and those that are full along with many others."""
-    load = traffic.load.copy()
-    load[was_root] += _HYSTERESIS
+    load = traffic.load
+    if was_root.size:
+        load = load.copy()
+        load[was_root] += _HYSTERESIS
     if not (full := which((load >= traffic.rule.saturated) & traffic.can_queue)).size:
         return _bursty(traffic), full
     marking = _marks_stand_out(traffic, full, load[full])
@@ -68,8 +70,12 @@ def paused_by_hosts(traffic: Traffic) -> Indices:
     last_hop = traffic.to_host & traffic.can_queue
     # A stall that may read low is also borne out by feeders that wait as much, and have slowed.
     worst = _worst_stall_into(traffic, which(traffic.is_slowed))
-    fed = (worst > 0).take(traffic.sender) if anywhere(traffic.is_slowed) else False
-    if not (some := which(last_hop & (traffic.waiting | fed))).size:
+    suspect = traffic.waiting.copy()
+    if (switches := which(worst[: traffic.unseen] > 0)).size:
+        suspect[traffic.wiring.ports_of_all(switches)] = True
+    if worst[traffic.unseen] > 0:
+        suspect |= traffic.sender == traffic.unseen
+    if not (some := which(last_hop & suspect)).size:
         return some
     waiting = traffic.waiting[some]
     behind = worst[traffic.sender[some]] * np.where(waiting, _PASSES_ON, SLOWED)

@@ -83,8 +83,10 @@ class Traffic(Directions):
 
     @cached_property
     def is_slowed(self) -> Bools:
-        has_fallen = (self.load_before > BUSY) & (self.load < SLOWED * self.load_before)
-        return self.waiting & self.is_new & has_fallen
+        is_slowed, some = self.is_new.copy(), which(self.is_new)
+        before = self.load_before[some]
+        is_slowed[some] = (before > BUSY) & (self.load[some] < SLOWED * before)
+        return is_slowed
 
     @cached_property
     def is_frozen(self) -> Bools:

@@ -23,6 +23,7 @@ from fabwatch.util.arrays import (
     largest,
     smallest,
     which,
+    without,
 )
 from fabwatch.util.identity import IdentityWatcher
 from fabwatch.util.units import HOUR, MINUTE
@@ -85,6 +86,8 @@ class Waits(PortArrays):
             return None
         track = readings.counters.get("tx_stall_seconds")
         blind = track.saturated if track else np.zeros(self.size, np.bool_)
+        is_new, some = waiting.copy(), which(waiting[: self.size])
+        is_new[some] = stall[some] > _CLEARLY * self.stall_before[some]
         return Traffic(
             self._directions(step),
             step,
@@ -93,7 +96,7 @@ class Waits(PortArrays):
             measure=measure,
             waiting=waiting,
             barely=(measure == Measure.TICKS) & (stall < _CLEARLY * usual),
-            is_new=stall > _CLEARLY * self._directed(self.stall_before, np.zeros_like(self.stall)),
+            is_new=is_new,
             load=load,
             load_before=self._directed(self.load_before, self.received_before),
             marks=np.full_like(stall, np.nan) if marks is None else marks,
@@ -105,25 +108,27 @@ class Waits(PortArrays):
 
         One that only waits is followed slowly, so that a wait which does no harm becomes usual.
         """
-        load, span = step.readings.smooth_load, np.array([step.interval], np.float32)
-        if traffic or self._alone.size:
-            load = self._directed(load, self.received).copy()
+        load, span = (
+            self._directed(step.readings.smooth_load, self.received),
+            np.float32(step.interval),
+        )
+        before = self._directed(self.load_before, self.received_before)
+        waiting = which(traffic.waiting) if traffic else NO_PORTS
+        slowly = without(waiting[waiting < self.size], congested)
+        # Move all as if they were free, and then put back the few that are not.
+        held = np.concatenate([waiting, congested])
+        sent = held[held < self.size]
+        loads, stalls = before[held], self.stall_before[sent]
+        smooth(before, load, span, _LOAD_MEMORY)
+        self.stall_before *= math.exp(-step.interval / _LOAD_MEMORY)
         if traffic:
-            waiting, (span, stall) = which(traffic.waiting), np.zeros((2, len(load)), np.float32)
-            span += step.interval
-            span[waiting], stall[waiting] = step.interval / _SLOWLY, traffic.stall[waiting]
-            span = span[: self.size]
-            load[congested] = stall[congested] = np.nan
-            smooth(self.stall_before, stall[: self.size], span, _LOAD_MEMORY)
-        else:
-            self.stall_before *= math.exp(-step.interval / _LOAD_MEMORY)
-        smooth(self.load_before, load[: self.size], span, _LOAD_MEMORY)
+            before[held], self.stall_before[sent] = loads, stalls
+            for average, values in ((before, load), (self.stall_before, traffic.stall)):
+                own = average[slowly]
+                smooth(own, values[slowly], span / _SLOWLY, _LOAD_MEMORY)
+                average[slowly] = own
         if self._alone.size:
-            before, received = self.received_before[self._alone], load[self.size :]
-            if traffic:
-                received[traffic.waiting[self.size :]] = np.nan
-            smooth(before, received, np.float32(step.interval), _LOAD_MEMORY)
-            self.received_before[self._alone] = before
+            self.load_before, self.received_before[self._alone] = np.split(before, [self.size])
 
     def _directions(self, step: Step) -> Directions:
         heard, known = step.readings.heard > -np.inf, self._known
