@@ -188,10 +188,18 @@ class AlertFactory:
         known = (*self.snapshot.resolved, *(event.incident for event in self.events))
         return {incident.id: incident for incident in known if incident.id in numbers}
 
-    def alert(self, kind: AlertType, incident: Incident, was: Severity | None, *text: str) -> Alert:
-        if (key := (incident.id, kind, incident.severity)) not in self._made:
-            self._made[key] = uuid.uuid4().hex, incident.to_json()
-        event, document = self._made[key]
+    def alert(
+        self,
+        kind: AlertType,
+        incident: Incident,
+        was: Severity | None,
+        *text: str,
+        is_repeat: bool = False,
+    ) -> Alert:
+        key = incident.id, kind, incident.severity
+        event, document = self._made.get(key) or (uuid.uuid4().hex, incident.to_json())
+        if not is_repeat:  # Thousands of those would pile up, and take long to free.
+            self._made[key] = event, document
         url = f"{self._page}/#/incident/{incident.id}"
         now, notes = self.snapshot.time, self._notes.get(incident.id, ())
         actions = [action.to_json() for action in self._actions.get(incident.id, ())]
@@ -340,6 +348,5 @@ class Router:
             for number, (severity, _) in list(self._notified.items()):
                 if (incident := factory.unresolved.get(number)) and not incident.silenced_until:
                     # A repeat must not give away a severity that is being held back.
-                    yield factory.alert(
-                        AlertType.OPENED, replace(incident, severity=severity), None
-                    )
+                    as_sent = replace(incident, severity=severity)
+                    yield factory.alert(AlertType.OPENED, as_sent, None, is_repeat=True)

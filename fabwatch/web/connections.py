@@ -102,7 +102,8 @@ class Connections:
         with suppress(OSError):
             await stream.prepare(request)
             for start in range(0, len(body), _CHUNK):
-                await stream.write(body[start : start + _CHUNK])
+                await stream.write(memoryview(body)[start : start + _CHUNK])
+                await asyncio.sleep(0)  # A write to a client that keeps up would never yield.
                 client.waiting_since = time.monotonic()
         return stream
 
