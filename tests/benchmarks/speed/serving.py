@@ -39,12 +39,12 @@ _TIMED = ((1, (_ACK,), 3), (1, (_LINK,), 1))
 
 
 class _Clock:
-    """It starts 90 s before history is due to be written, so that this happens under load."""
+    """It starts 75 s before history is due to be written, so that this happens under load."""
 
     speed = 1.0
 
     def __init__(self):
-        self._offset = time.time() // _HISTORY_WINDOW * _HISTORY_WINDOW - 90
+        self._offset = time.time() // _HISTORY_WINDOW * _HISTORY_WINDOW - 75
         self.start = self._offset
 
     def run(self):
@@ -98,6 +98,7 @@ async def _watch(daemon, cluster, incidents, url, pipe):
 
     pipe.recv()
     # What is due every few minutes is due once in this minute.
+    monitor.checkpoint._written_at = -np.inf
     with (
         patch.object(records, "_REFRESH_INTERVAL", _SECONDS),
         patch.object(heap, "_FULL_EVERY", _SECONDS),
