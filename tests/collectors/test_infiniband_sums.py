@@ -113,6 +113,16 @@ async def test_what_a_sum_hides_is_found_one_sweep_later(trap):
     assert sorted(late, key=len) == [set(), {"symbol_errors"}]
 
 
+@pytest.mark.parametrize("sweeps", [4, 5])
+async def test_a_sweep_never_takes_back_a_count_that_was_read_between_sweeps(sweeps):
+    reader, rows = Devices(TARGETS, OLD), np.flatnonzero(LIDS == LEAF)[:1]
+    reader.sum_limits = {"link_downs": 0}
+    await settle(reader, sweeps)
+    reader.counts["link_downs"][LEAF, PORTS[rows]] = 1
+    assert (await reader.counters_of(TARGETS, rows, False))["link_downs"].raw == [1]
+    assert (await reader.sweep())["link_downs"].raw[rows] == [1]
+
+
 @pytest.mark.parametrize(
     ("masks", "moving", "saves"),
     [

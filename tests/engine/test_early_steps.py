@@ -83,13 +83,14 @@ def test_another_links_step_does_not_judge_the_first_down_of_a_reboot():
     assert rig.step(3).pages == []
 
 
-def test_the_errors_of_training_are_excused_though_they_come_with_the_next_sweep():
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_errors_of_training_are_excused_though_they_come_with_the_next_sweep(restarts):
     rig = Rig(interval=10).step(2)
     for _ in range(5):
         rig.bounce(LINK)
         rig.add(LINK, symbol_errors=5000)
         early(rig, 1)
-        rig.step()
+        (rig.restart() if restarts else rig).step()
     assert [x.kind for x in rig.step(3).incident.findings] == ["flap"]
 
 

@@ -120,12 +120,40 @@ async def test_a_reboot_a_reset_and_one_ends_count_are_left_to_the_sweep(site):
             lab.link_up(*end)
         lab.set_counter(*own, "PortCountersExtended.PortXmitData", 10**9)
         await site.sweep()
-        await site.sweep()
+        await site.sweep(60)
         assert {severity for _, severity in site.open} == {"info"}
 
         lab.set_counter(*own, "PortCountersExtended.PortXmitData", 0)
         site.count_down(HOST_LINK)
         assert not await site.read()
+
+
+async def test_a_hosts_links_that_go_in_turn_are_left_to_the_sweep(site):
+    """Caught with all of them down, a driver's reload would be priced as a crash."""
+    async with site(HOST_LINK) as site:
+        await site.sweep(60)
+        site.count_down(other := ("leaf01", HOST_LINK[1]))
+        await site.sweep()
+        assert site.cable(other)[1][0].startswith(site.cable(HOST_LINK)[1][0].partition("-")[0])
+        site.count_down(HOST_LINK)
+        assert not await site.read()
+        await site.sweep()
+        await site.sweep(60)
+        site.daemon.suspects.ports = lambda: iter(site.monitor.snapshot.wiring.ports)
+        site.count_down(HOST_LINK)
+        assert await site.read()
+        site.count_down(other)
+        assert not await site.read()
+
+
+async def test_a_sweep_sees_a_suspects_return_though_its_counters_were_cleared(site):
+    async with site(HOST_LINK) as site:
+        site.lab.link_down(*HOST_LINK)
+        assert await site.read()
+        site.lab.link_up(*HOST_LINK)
+        site.lab.set_counters((*end, "LinkDownedCounter", 0) for end in site.cable(HOST_LINK))
+        await site.sweep()
+        assert not site.monitor.snapshot.down_links
 
 
 async def test_the_load_is_bounded(site, monkeypatch):

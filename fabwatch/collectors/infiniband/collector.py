@@ -92,7 +92,7 @@ class InfinibandCollector(Collector):
         self._is_only_sweep = False
         self._suspects = context.suspects
         self._between_sweeps: SuspectReader | None = None
-        self.written: set[End] = set()  # An actuator changed these, so the next sweep reads them.
+        self.written: set[End] = set()  # These have changed, so the next sweep reads them.
 
     async def collect(self) -> Batch:
         if self._watch:
@@ -165,7 +165,10 @@ class InfinibandCollector(Collector):
 
     async def read_suspects(self, suspects: Iterable[Port]) -> Batch | None:
         assert self._between_sweeps
-        return await self._between_sweeps.read(suspects)
+        if batch := await self._between_sweeps.read(suspects):
+            # If its counters are cleared, nothing else makes the next sweep read this link's state.
+            self.written.update(self._between_sweeps.reported)
+        return batch
 
     def _record_master(self, answers: bool) -> None:
         if self._had_master and not answers and self._managers.detours:

@@ -99,6 +99,7 @@ class DirectReader:
     ) -> dict[str, Counter]:
         """Query a few rows of the last sweep for their errors, and for their traffic if asked."""
         few, abilities = targets.only(rows), self._capabilities[rows]
+        self._errors.forget(rows)
         known, has_wide = abilities != _NOT_QUERIED, abilities & ib_mad.WIDE_ERRORS != 0
         wide = has_wide | (traffic & (abilities & ib_mad.WIDE_TRAFFIC != 0))
         return ib_mad.parse_counters(

@@ -12,7 +12,7 @@ import numpy as np
 from fabwatch.collectors.infiniband.inventory import Targets
 from fabwatch.formats.infiniband.ib_mad import Attribute, parse_narrow
 from fabwatch.formats.infiniband.port_counters import ALL_PORTS
-from fabwatch.util.arrays import Bools, Bytes, Counts
+from fabwatch.util.arrays import Bools, Bytes, Counts, Indices
 
 _MIN_PORTS = 3  # It takes two sums to skip the ports once.
 
@@ -60,6 +60,10 @@ class SummedReader:
         self._is_quiet = self._count((values != self._values).any(axis=0)) == 0
         self._data, self._values, self._sums, self._is_turn = data, values, sums, ~self._is_turn
         return answered | skipped, data
+
+    def forget(self, rows: Indices) -> None:
+        """Do not skip these ports next time. They were read apart, so old data could be a fall."""
+        self._may_skip[rows] = False
 
     def _count(self, rows: Bools) -> Counts:
         return np.bincount(self._node[rows], minlength=len(self._first_rows)).astype(np.uint64)

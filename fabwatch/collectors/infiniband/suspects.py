@@ -11,6 +11,7 @@ import numpy as np
 
 from fabwatch.collectors.infiniband.direct import DirectReader
 from fabwatch.collectors.infiniband.inventory import Targets
+from fabwatch.formats.infiniband.ibnetdiscover import End
 from fabwatch.model.batch import MISSING, Batch, QuickBatch
 from fabwatch.model.topology import Port
 from fabwatch.util.arrays import Bools, Counts, Floats, Indices, which
@@ -19,6 +20,7 @@ MAX_LINKS = 128
 _SHARED_CAUSE = 3  # Links that change at once.
 _MAX_TRIES = 3  # For one link between two sweeps. Routes take a moment to heal.
 _CONFIRM_AFTER = 10.0  # Seconds. By default, the engine judges a link that has been down this long.
+_TOGETHER = 60.0  # Seconds. By default, a host's downs that are this close may be one outage.
 _KEPT = ("link_downs", "tx_bytes")  # Traffic shows a reset where the downs were 0 already.
 _STATES = ("up", "active", "enabled")
 
@@ -30,9 +32,13 @@ class SuspectReader:
         self._reader, self.targets, self._clock = reader, targets, clock
         self._counts: dict[str, Counts] = {x: np.full(len(targets), MISSING) for x in _KEPT}
         self._confirm_at: dict[int, float] = {}  # By row, for the links that were reported down.
+        self._changed_at = np.full(len(targets), -np.inf)  # When its link was last seen to change.
+        self.reported: list[End] = []  # The ends of the link in the latest batch.
 
     def record_sweep(self, batch: Batch) -> None:
         self._source, downs = batch.source, batch.counters["link_downs"]
+        rose = which((downs.raw != MISSING) & (downs.raw > self._counts["link_downs"]))
+        self._changed_at[rose] = self._changed_at[self.targets.far[rose]] = self._clock()
         for name, counts in self._counts.items():
             np.copyto(counts, raw := batch.counters[name].raw, where=raw != MISSING)
         down = _is_down(batch.gauges)  # A sweep reads the state of every link that is down.
@@ -83,11 +89,15 @@ class SuspectReader:
         """Read a link and the other links of its two nodes. Return None unless it alone changed."""
         targets, reader, far = self.targets, self._reader, self.targets.far
         ends, began = np.unique([row, far[row]]), self._clock()
+        names = {targets.ports[end].node for end in ends}
+        rows = np.array([x for x, port in enumerate(targets.ports) if port.node in names])
+        # A driver's reload takes a host's links in turn, so each would seem to change alone.
+        on_same_host = np.setdiff1d(rows[~targets.on_switch[rows]], ends)
+        if np.any(self._changed_at[on_same_host] > began - _TOGETHER):
+            return None
         state = await reader.states_of(targets, np.array([row]))
         down = self._down.copy()
         down[ends] = is_down = _is_down(state)[0]
-        names = {targets.ports[end].node for end in ends}
-        rows = np.array([x for x, port in enumerate(targets.ports) if port.node in names])
         rows = np.union1d(rows, far[rows])
         is_asked = ~(down | self._is_silent)  # The others would only time out.
         is_asked[ends] = (targets.on_switch[ends] | ~is_down) & (targets.lids[ends] > 0)
@@ -107,6 +117,7 @@ class SuspectReader:
             return None
 
         now = self._clock()
+        self._changed_at[ends], self.reported = now, [targets.ends[end] for end in ends]
         self._confirm_at.pop(row, None)
         if is_down and not is_overdue:
             self._confirm_at[row] = now + _CONFIRM_AFTER

@@ -52,6 +52,7 @@ class LinkDownLog(PortArrays):
     def sync_state(self, codec: StateCodec) -> None:
         super().sync_state(codec)
         self.histories = codec.pairs("histories", int, LinkDownHistory, self.histories)
+        self._unswept = codec.value("unswept", set[int], self._unswept)
         recent = codec.value("recent", set[tuple[int, float]], {x.key for x in self._recent})
         if codec.loading:
             losses = (event for history in self.histories.values() for event in history.losses)
