@@ -85,10 +85,8 @@ def demo(
             f" {plural(len(fabric.topology.links), 'link')}."
             f" Running the detectors over the last {duration_text(_HISTORY)}..."
         )
-        began, recent = clock.at, clock.at + _HISTORY - _RECENT
-        await replay(began, round((recent - began) / _PAST_INTERVAL) + 1, _PAST_INTERVAL)
-        await daemon.set_interval(_INTERVAL)
-        await replay(recent + _INTERVAL, round(_RECENT / _INTERVAL) - 1, _INTERVAL)
+        with daemon.monitor.fast_forward():
+            await replay(clock.at)
         daemon.actions.after_step()
         await daemon.actions.idle()
         clock.at += _INTERVAL
@@ -104,12 +102,18 @@ def demo(
             )
         say(f"For commands that change something: export FABWATCH_TOKEN={daemon.access.token}")
         say(f"Metrics: {url}/metrics    API: {url}/api/v1/incidents    Ctrl-C stops it.")
+        daemon.published.ready = True
 
-    async def replay(first: float, steps: int, interval: float) -> None:
-        with daemon.monitor.fast_forward(history_every=round(_PAST_INTERVAL / interval)):
-            for step in range(steps):
-                clock.at = first + step * interval
+    async def replay(start: float) -> None:
+        for elapsed in range(0, round(_HISTORY), round(_INTERVAL)):
+            is_point = elapsed % _PAST_INTERVAL == 0
+            if is_point or elapsed > _HISTORY - _RECENT:
+                clock.at = start + elapsed
                 await daemon.tick(hurry=True)
+            if is_point:
+                daemon.monitor.history.offer(daemon.monitor.snapshot, wait=True)
+            if elapsed == _HISTORY - _RECENT:
+                await daemon.set_interval(_INTERVAL)
 
     def announce(event: Event) -> None:
         if event.type is not EventType.CHANGED:

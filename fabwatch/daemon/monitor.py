@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,7 +78,7 @@ class Monitor:
         self.unhealthy: tuple[Port, ...] | str = ()  # As in Inputs. `Actions` keeps it up to date.
         self._ports_saved = 0
         self._had_storage_error = False
-        self._fast_forward: Iterator[int] | None = None
+        self._fast_forward = False
         self._inputs_at = clock()
         self.records.actions.load(clock())
         self._restore(None)
@@ -118,13 +117,13 @@ class Monitor:
         await self._step(batches, self._inputs)
 
     @contextmanager
-    def fast_forward(self, history_every: int) -> Iterator[None]:
-        """Run through a made-up past at twice the speed: save no checkpoint, and thin history."""
-        self._fast_forward, self.history.is_replaying = cycle(range(history_every)), True
+    def fast_forward(self) -> Iterator[None]:
+        """Run through a made-up past: save no checkpoint, and leave history to the caller."""
+        self._fast_forward = self.history.is_replaying = True
         try:
             yield
         finally:
-            self._fast_forward, self.history.is_replaying = None, False
+            self._fast_forward = self.history.is_replaying = False
 
     async def command(self, command: Command) -> None:
         if command.verb == "ack":
@@ -295,8 +294,6 @@ class Monitor:
             async for event in yielding(events):
                 self._on_event(event)
         if self._fast_forward:
-            if next(self._fast_forward) == 0:
-                self.history.offer(snapshot, wait=True)
             return
         with self.failures.catch("recording history"):
             if is_sweep:  # Between sweeps, the ports that were not read would look idle.

@@ -315,7 +315,7 @@ def _between_switches(situation: Situation, removal: Removal, what: str) -> str:
         return f"{assumed}Taking {what} down is probably safe: {reasons}."
     max_loss = max((loss.high for loss in removal.losses.values()), default=0)
     effect = f"lose more than {max_loss:.1%}" if max_loss else "be slowed"
-    return f"{assumed}Taking {what} down is safe, with no others: no running job would {effect}."
+    return f"{assumed}Taking {what} down is safe if no others go: no running job would {effect}."
 
 
 def _idle(situation: Situation, work: _Work) -> str:

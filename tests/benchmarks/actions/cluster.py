@@ -88,7 +88,7 @@ async def watching(cluster, routing, **actions):
         daemon = Daemon(config, cluster)
         daemon.on_event = lambda event: None
         try:
-            with daemon.monitor.fast_forward(history_every=10**9):
+            with daemon.monitor.fast_forward():
                 yield daemon
         finally:
             await daemon.actions.close()

@@ -9,6 +9,7 @@ from tests.benchmarks.speed.cluster import INTERVAL, Cluster
 from tests.benchmarks.speed.measuring import at_most, seconds
 from tests.support.rig import START, rules
 
+_WARM_UP = 16  # Minutes. By then the baselines are learnt, and their detectors run.
 _MINUTE = 60 // INTERVAL  # Some work is done once a minute, so whole minutes are averaged.
 
 
@@ -33,7 +34,8 @@ class Stepping:
 
 def measure(folder):
     large = Stepping(600_000)
-    large.minute()  # The first steps index the ports.
+    for _ in range(_WARM_UP):
+        large.minute()
     a, b, c = np.ones((3, 16, 600_000), np.uint64)
     minutes = []
     for _ in range(5):
