@@ -25,7 +25,7 @@ class Service(Enum):
 
 class DeviceState(NamedTuple):
     service: Service
-    detail: str  # A clause for people, such as "node001 is drained by ana: bad DIMM".
+    detail: str  # A clause for people, such as "node001 is drained by root: bad DIMM".
 
 
 class Actuator(ABC):
