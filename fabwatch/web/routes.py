@@ -140,10 +140,10 @@ async def _what_if(ctx: Context, query: requests.WhatIfQuery) -> Json[api.WhatIf
     ctx.published.require_fresh()
     try:
         async with asyncio.timeout(_ISOLATED_TIMEOUT):
-            isolated: list[Port] | str = await ctx.actions.isolated()
+            isolated: tuple[Port, ...] | str = tuple(await ctx.actions.isolated())
     except (FabwatchError, TimeoutError) as error:
         isolated = str(error) or "the actuator does not answer"
-    return await ctx.cached(answer, "slow")
+    return await ctx.cached(answer, "slow", isolated)
 
 
 @ROUTES.add("Reads", "GET /api/v1/report", "Losses in a period and the one before, and a work list")

@@ -87,9 +87,12 @@ class Context:
         """Return the name to record a write under. `by` is the name that its body claims."""
         return self.require(Role.VIEWER).author(by)
 
-    async def cached(self, make: Callable[[Snapshot], _Body], lane: Lane = "quick") -> Json[_Body]:
-        """Build the response once for each snapshot, path and query."""
-        body = await self.published.render(self.cache_key, lambda x, _: encode_json(make(x)), lane)
+    async def cached(
+        self, make: Callable[[Snapshot], _Body], lane: Lane = "quick", given: Hashable = None
+    ) -> Json[_Body]:
+        """Build the response once for each snapshot, path, query and other `given` input."""
+        key = self.cache_key, given
+        body = await self.published.render(key, lambda x, _: encode_json(make(x)), lane)
         return Json(body=body, content_type="application/json")
 
     def analyse(self, function: str, *arguments: object) -> Any:

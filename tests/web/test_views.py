@@ -108,7 +108,8 @@ def test_search(stage, text, kind, name):
 )
 def test_what_if_counts_the_links_that_others_isolated(tmp_path, isolated, verdict, words):
     with Stage(tmp_path, Rig(jobs=()).step(2).snapshot) as stage:
-        stage.actions.isolated.side_effect = [isolated]
+        stage.actions.isolated.side_effect = [[], isolated]
+        assert stage.ask("what-if", target="l0:51")[1]["verdict"] == "safe"  # Of the same snapshot.
         answer = stage.ask("what-if", target="l0:51")[1]
     assert answer["verdict"] == verdict
     assert words in " ".join(answer["reasons"] + answer["notes"])
