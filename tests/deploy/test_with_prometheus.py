@@ -113,7 +113,9 @@ def prometheus(both):
 
 @pytest.fixture(scope="module")
 def flapping(demo):
-    return next(each for each in demo.api("incidents") if each["kind"] == "flap")
+    """The host's link, since Prometheus drops some spines' ports."""
+    flaps = (each for each in demo.api("incidents") if each["kind"] == "flap")
+    return next(each for each in flaps if each["ports"][0]["node"].startswith("node"))
 
 
 def targets(title):

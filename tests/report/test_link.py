@@ -31,6 +31,7 @@ def answer(*ends, up=1, incidents=()):
     more = {
         "bounces": [],
         "earlier_downs": 0,
+        "changes": [],
         "rules": [],
         "actions": [],
         "breaker": NEVER_TRIPPED.to_json(),
