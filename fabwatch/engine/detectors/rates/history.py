@@ -112,7 +112,8 @@ class RateHistory(Part):
             run, at = runs[port], place[port]
             windows.unclear[at] &= port not in bad
             if self._add_window(step, run, windows, at, port in bad):
-                lasting += [port] * self._confirm(step, peers, run, windows, at, bad.get(port))
+                if self._confirm(step, peers, run, windows, at, bad.get(port)):
+                    lasting.append(port)
         for port in lasting:
             self._drop_strays(step, port, windows.counts.item(place[port]))
         bursts = [port for port, each in bad.items() if each.is_burst]
