@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.field import Field
+from tests.support.rig import Rig
 
 pytestmark = pytest.mark.slow
 
@@ -224,3 +225,10 @@ def test_a_handful_of_timeouts_in_a_day_pages_no_one(each, pages):
     field = Field(interval=300, hours=12)
     field.count("transport_timeouts")[6::12, field.port("h1:mlx5_1")] = each
     assert len(field.run().pages) == pages
+
+
+def test_a_rate_is_judged_when_the_time_is_a_numpy_float():
+    rig = Rig(interval=np.float64(60))
+    rig.rate("l0:1", link_recoveries=0)
+    rig.step(5).rate("l0:1", link_recoveries=0.1)
+    assert rig.step(30).incident.kind == "retraining"

@@ -111,9 +111,9 @@ class RateHistory(Part):
         for port in sorted(runs.keys() & place.keys()):
             run, at = runs[port], place[port]
             windows.unclear[at] &= port not in bad
-            if self._add_window(step, run, windows, at, port in bad):
-                if self._confirm(step, peers, run, windows, at, bad.get(port)):
-                    lasting.append(port)
+            is_bad = self._add_window(step, run, windows, at, port in bad)
+            if is_bad and self._confirm(step, peers, run, windows, at, bad.get(port)):
+                lasting.append(port)
         for port in lasting:
             self._drop_strays(step, port, windows.counts.item(place[port]))
         bursts = [port for port, each in bad.items() if each.is_burst]
