@@ -89,7 +89,6 @@ class InfinibandCollector(Collector):
         self._combiner = PlaneCombiner()
         self._failures, self._awaits_manager = 0, False
         self._fell_back: tuple[float, str] | None = None  # When, and why.
-        self._is_only_sweep = False
         self._suspects = context.suspects
         self._between_sweeps: SuspectReader | None = None
         self.written: set[End] = set()  # These have changed, so the next sweep reads them.
@@ -187,9 +186,6 @@ class InfinibandCollector(Collector):
         # Only a single sweep adds these. The daemon has counted them from an earlier scan.
         unknown = self.discoverer.unanswered if self._is_only_sweep else 0
         return replace(health, targets=nodes + unknown, failing=failing + unknown)
-
-    def expect_one_sweep(self) -> None:
-        self._is_only_sweep = True
 
     def sync_state(self, codec: StateCodec) -> None:
         self._managers.sync_state(codec)
